@@ -1,0 +1,158 @@
+"""The `course` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Build a Transformer: the lessons, their data, and the models that you train.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Workspace = Annotated[Path, Argument(metavar="[DIR]", help="Your copy of the lessons.")]
+
+
+@app.command()
+def start(
+    folder: Workspace = Path("my-work"),
+    no_open: Annotated[bool, Option("--no-open", help="Only make the workspace.")] = False,
+) -> None:
+    """Make or top up your workspace, and open it in JupyterLab. No file is overwritten."""
+    from utils.classroom.workspace import make_workspace, open_workspace
+
+    added = make_workspace(folder)
+    print(f"Your workspace is {folder} ({len(added)} notebooks added).", flush=True)
+    if not no_open:
+        raise typer.Exit(open_workspace(folder))
+
+
+@app.command()
+def progress(folder: Workspace = Path("my-work")) -> None:
+    """Show which of your saved answers are done, wrong or not started."""
+    from utils.classroom.progress import report
+
+    print(report(folder))
+
+
+@app.command()
+def data() -> None:
+    """Download and verify every data set, ahead of a class."""
+    from tqdm import tqdm
+
+    from utils.data import SHA256, data_dir, fetch
+
+    with tqdm(SHA256, unit="file", leave=False) as names:
+        for name in names:
+            fetch(name)
+    print(f"All {len(SHA256)} data files are in {data_dir()}, and their checksums are right.")
+
+
+@app.command()
+def train(
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
+    text: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Your own UTF-8 text, up to 100 MB, for Tiny Shakespeare."),
+    ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="The recipe: lesson (the default).")
+    ] = None,
+    seconds: Annotated[float | None, Option(help="Train for this long.")] = None,
+    steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
+    seed: Annotated[int | None, Option(help="Decides the first weights and the batches.")] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda or mps.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run saved at --out.")] = False,
+) -> None:
+    """Train a model. Ctrl-C saves it, and --resume goes on."""
+    from utils import presets
+
+    try:
+        run = presets.train(
+            out,
+            text=text,
+            preset=preset,
+            steps=steps,
+            seconds=seconds,
+            seed=seed,
+            device=device,
+            resume=resume,
+        )
+    except KeyboardInterrupt as stop:
+        print(stop, file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(
+        f"Saved {out}: validation loss {run.validation_loss:.4f} "
+        f"after {run.step:,} steps in {run.elapsed:.0f} s."
+    )
+
+
+@app.command()
+def generate(
+    prompt: Annotated[str, Option(help="The text to continue.")],
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="A checkpoint, in place of the course's own.")
+    ] = None,
+    tokens: Annotated[int, Option(help="How many tokens to write.")] = 500,
+    temperature: Annotated[float, Option(help="0 is greedy; higher is bolder.")] = 0.8,
+    top_k: Annotated[int | None, Option(help="Sample from the K likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, Option(help="Sample from the likeliest tokens that add up to P.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, help="Makes the text repeatable.")
+    ] = None,
+) -> None:
+    """Continue a prompt with a trained model."""
+    import torch
+
+    from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
+    from utils.devices import pick_device
+    from utils.generation import stream_text
+
+    writer, tokenizer = load_checkpoint(model or SHAKESPEARE_MODEL, "decoder-only")
+    writer.to(pick_device())
+    seed = torch.seed() if seed is None else seed
+    for text in stream_text(
+        writer, tokenizer, prompt, tokens, temperature, top_k, top_p, seed=seed
+    ):
+        print(text, end="", flush=True)
+    print()
+
+
+@app.command()
+def build(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Notebooks to run again, as in 6.3.")
+    ] = None,
+    check: Annotated[bool, Option("--check", help="Only say whether they are current.")] = False,
+) -> None:
+    """Regenerate lessons/ and solutions/ from their sources (for authors)."""
+    from utils.classroom import building
+
+    if check:
+        building.require_current(names or [])
+        print("The generated notebooks are current.")
+    else:
+        built = building.build(names or [])
+        print(f"Built {', '.join(built)}." if built else "Nothing has changed.")
+
+
+def main() -> None:
+    """Run a command. A user's error ends in one sentence, not a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # under any locale
+    try:
+        app()
+    except (ValueError, OSError, FloatingPointError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Exercises: their cases, known mistakes and hints, the checker, and the answer loader."""

@@ -1,0 +1,121 @@
+"""The named recipes of `course train`, and starting or resuming one."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from utils.checkpoints import read_checkpoint
+from utils.data import SHAKESPEARE, fetch, read_text
+from utils.devices import pick_device
+from utils.model import Config, DecoderOnly
+from utils.tokenizers import CharTokenizer
+from utils.trainer import Job, Run, run_job
+from utils.training import get_batch, learning_rate, next_token_loss, split_corpus, validation_loss
+
+
+@dataclass(frozen=True)
+class Preset:
+    steps: int
+    make_job: Callable[[Path | None, torch.device], Job]  # from the user's text, if any
+
+
+def _lesson_job(text_file: Path | None, device: torch.device) -> Job:
+    """The model and recipe of lesson 6.6."""
+    text = read_text(text_file or fetch(SHAKESPEARE))
+    tokenizer = CharTokenizer(text)
+    context = Config.context
+    tokens = torch.tensor(tokenizer.encode(text), dtype=torch.int32)
+    training, validation = split_corpus(tokens, context)
+    model = DecoderOnly(Config(vocab_size=tokenizer.vocab_size)).to(device)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), lr=1e-2, betas=(0.9, 0.99), weight_decay=0.1, fused=True
+    )
+    return Job(
+        model,
+        tokenizer,
+        [optimizer],
+        batch_loss=lambda _: next_token_loss(model, get_batch(training, 32, context).to(device)),
+        schedule=lambda done: learning_rate(done, peak=1, warmup=0.05, total=1),
+        validate=lambda: validation_loss(model, validation, context),
+        data_sha256=hashlib.sha256(text.encode()).hexdigest(),
+    )
+
+
+PRESETS = {"lesson": Preset(2000, _lesson_job)}
+DEFAULT_PRESET = "lesson"
+
+
+def train(
+    out: str | os.PathLike[str],
+    *,
+    text: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    resume: bool = False,
+) -> Run:
+    """Do what `course train` does: train a preset, save it at `out`, and return the record."""
+    out = Path(out)
+    asked = {"preset": preset, "steps": steps, "seconds": seconds, "seed": seed}
+    resumed = read_checkpoint(out) if resume else None
+    if resumed:
+        run = _resumed_run(out, resumed.run, asked)
+    else:
+        _require_free(out)
+        run = _new_run(preset or DEFAULT_PRESET, steps, seconds, seed or 0)
+    where = pick_device(device)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(run.seed)
+        job = _preset(run.preset).make_job(Path(text) if text else None, where)
+        if resumed and job.data_sha256 != run.data_sha256:
+            raise ValueError(f"{out} was trained on another text: give the same --text as before.")
+        run.data_sha256 = job.data_sha256
+        if run.validation_loss is None:
+            run_job(job, run, out, resumed)
+    return run
+
+
+def _preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise ValueError(f"There is no preset {name!r}: choose from {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
+def _new_run(preset: str, steps: int | None, seconds: float | None, seed: int) -> Run:
+    if steps is not None and seconds is not None:
+        raise ValueError("Give --steps or --seconds, not both.")
+    for name, length in (("steps", steps), ("seconds", seconds)):
+        if length is not None and not 0 < length < math.inf:
+            raise ValueError(f"--{name} must be above 0, and finite, not {length}.")
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"--seed must lie between 0 and {2**32 - 1}, not {seed}.")
+    return Run(preset, seed, None if seconds else steps or _preset(preset).steps, seconds)
+
+
+def _resumed_run(out: Path, record: dict, asked: dict[str, object]) -> Run:
+    if not record:
+        raise ValueError(f"{out} was not made by `course train`, so there is no run to resume.")
+    for name, value in asked.items():
+        if value is not None and value != record[name]:
+            was = f"without --{name}" if record[name] is None else f"with --{name} {record[name]}"
+            raise ValueError(f"{out} was started {was}: leave --{name} out to resume it.")
+    return Run(**record)
+
+
+def _require_free(out: Path) -> None:
+    if out.is_dir():
+        raise IsADirectoryError(f"{out} is a folder: give --out the name of a new file.")
+    if out.exists():
+        raise FileExistsError(f"{out} already exists: choose another --out, or add --resume.")
+    if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
+        raise PermissionError(
+            f"{out} cannot be written, because its folder is missing or read-only: "
+            "choose another --out."
+        )

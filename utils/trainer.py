@@ -1,0 +1,146 @@
+"""Running a training job to its end: progress, checkpoints, interruption and resuming.
+
+Each step draws its batch and dropout from a seed made of the run's seed and the step's number,
+so a resumed run needs no random state to do exactly what an unbroken one would.
+"""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from utils.checkpoints import Checkpoint, write_checkpoint
+from utils.tokenizers import Tokenizer
+
+SAVE_EVERY = 10.0  # seconds
+
+
+@dataclass
+class Job:
+    """What a preset hands to the trainer."""
+
+    model: nn.Module
+    tokenizer: Tokenizer
+    optimizers: list[torch.optim.Optimizer]
+    batch_loss: Callable[[int], Tensor]  # the loss of the batch for this step
+    schedule: Callable[[float], float]  # share of the run done -> share of the peak rate
+    validate: Callable[[], float]
+    data_sha256: str
+
+
+@dataclass
+class Run:
+    """A run's settings and how far it has come. It lasts for `steps` or for `seconds`."""
+
+    preset: str
+    seed: int
+    steps: int | None
+    seconds: float | None
+    data_sha256: str = ""
+    step: int = 0
+    elapsed: float = 0.0
+    validation_loss: float | None = None  # set when the run has finished
+
+    def progress(self, ahead: float = 0.0) -> float:
+        """Return the share of the run that is done, `ahead` steps from now."""
+        if self.seconds is not None:
+            return self.elapsed / self.seconds
+        return (self.step + ahead) / (self.steps or 1)
+
+
+def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) -> None:
+    """Train from `run.step` to the end, keeping a whole checkpoint at `out` throughout."""
+    groups = [group for optimizer in job.optimizers for group in optimizer.param_groups]
+    peaks = [group["lr"] for group in groups]
+    if resumed:
+        job.model.load_state_dict(resumed.model.state_dict())
+        _restore(job.optimizers, resumed.optimizer)
+    job.model.train()
+    next_save = run.elapsed  # saving at once shows whether `out` can be written
+    layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    with (
+        tqdm(total=1.0, initial=min(run.progress(), 1), bar_format=layout, mininterval=1) as bar,
+        _deferred_interrupt() as interrupted,
+    ):
+        while run.progress() < 1:
+            began = time.perf_counter()
+            torch.manual_seed(run.seed * 2_654_435_761 + run.step)
+            loss = job.batch_loss(run.step)
+            _require_finite(loss.item(), run, out)
+            # Saved before the update, so only weights that have given a finite loss are kept.
+            stopping = interrupted.is_set()
+            if stopping or run.elapsed >= next_save:
+                state = _flatten(job.optimizers)
+                write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+                next_save = run.elapsed + SAVE_EVERY
+            if stopping:
+                raise KeyboardInterrupt(f"Stopped at step {run.step:,}: add --resume to go on.")
+            # The rate at the middle of the step, so that even a run of one step learns.
+            for group, peak in zip(groups, peaks, strict=True):
+                group["lr"] = peak * job.schedule(run.progress(ahead=0.5))
+            _update(job, loss)
+            run.step += 1
+            run.elapsed += time.perf_counter() - began
+            bar.set_postfix_str(f"step {run.step:,}, loss {loss.item():.3f}", refresh=False)
+            bar.update(min(run.progress(), 1) - bar.n)
+    job.model.eval()
+    run.validation_loss = _require_finite(job.validate(), run, out)
+    write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), {}))
+
+
+def _update(job: Job, loss: Tensor) -> None:
+    job.model.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(job.model.parameters(), 1.0, foreach=loss.device.type != "mps")
+    for optimizer in job.optimizers:
+        optimizer.step()
+
+
+def _require_finite(loss: float, run: Run, out: Path) -> float:
+    if not math.isfinite(loss):
+        kept = f"; {out} holds the last good checkpoint" if out.exists() else ""
+        raise FloatingPointError(
+            f"The loss became {loss} at step {run.step:,}, so training stopped{kept}. "
+            "Start again with another --seed."
+        )
+    return loss
+
+
+def _flatten(optimizers: list[torch.optim.Optimizer]) -> dict[str, Tensor]:
+    return {
+        f"{i}.{parameter}.{name}": value
+        for i, optimizer in enumerate(optimizers)
+        for parameter, state in optimizer.state_dict()["state"].items()
+        for name, value in state.items()
+    }
+
+
+def _restore(optimizers: list[torch.optim.Optimizer], flat: dict[str, Tensor]) -> None:
+    saved = [optimizer.state_dict() for optimizer in optimizers]
+    for key, value in flat.items():
+        i, parameter, name = key.split(".")
+        saved[int(i)]["state"].setdefault(int(parameter), {})[name] = value
+    for optimizer, state in zip(optimizers, saved, strict=True):
+        optimizer.load_state_dict(state)
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn Ctrl-C into a flag, so that it never lands in the middle of an update."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)

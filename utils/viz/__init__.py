@@ -1,0 +1,1 @@
+"""Plots and diagrams, in one visual language."""
