@@ -1,6 +1,7 @@
 """The `course` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -61,7 +62,7 @@ def train(
         Option(metavar="FILE", help="Your own UTF-8 text, up to 100 MB, for Tiny Shakespeare."),
     ] = None,
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="The recipe: lesson (the default).")
+        str | None, Option(metavar="NAME", help="The recipe: lesson (the default) or translation.")
     ] = None,
     seconds: Annotated[float | None, Option(help="Train for this long.")] = None,
     steps: Annotated[int | None, Option(help="Train for this many steps.")] = None,
@@ -123,6 +124,29 @@ def generate(
     ):
         print(text, end="", flush=True)
     print()
+
+
+@app.command()
+def translate(
+    text: Annotated[
+        str | None, Argument(help="English, a sentence a line. Left out: standard input.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="A checkpoint, in place of the course's own.")
+    ] = None,
+    beam: Annotated[int, Option(help="How many translations to weigh at once; 1 is greedy.")] = 4,
+) -> None:
+    """Translate English into French, line for line.
+
+    The course's model learned from picture captions, and is poor at anything else.
+    """
+    from utils import translation
+    from utils.checkpoints import load_checkpoint
+
+    translator = load_checkpoint(model or translation.TRANSLATOR_MODEL, "encoder-decoder")
+    raw = sys.stdin.buffer.read() if text is None else os.fsencode(text)
+    for line in translation.translate(*translator, translation.read_lines(raw), beam):
+        print(line)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from utils.model import Config, DecoderOnly
 from utils.tokenizers import CharTokenizer
 from utils.trainer import Job, Run, run_job
 from utils.training import get_batch, learning_rate, next_token_loss, split_corpus, validation_loss
+from utils.translation.job import SHIPPED, translation_job
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,16 @@ def _lesson_job(text_file: Path | None, device: torch.device) -> Job:
     )
 
 
-PRESETS = {"lesson": Preset(2000, _lesson_job)}
+def _translation_job(text_file: Path | None, device: torch.device) -> Job:
+    """The English to French model that the course ships."""
+    if text_file:
+        raise ValueError(
+            "The translation preset learns from Multi30k's sentence pairs: leave --text out."
+        )
+    return translation_job(SHIPPED, device)
+
+
+PRESETS = {"lesson": Preset(2000, _lesson_job), "translation": Preset(8000, _translation_job)}
 DEFAULT_PRESET = "lesson"
 
 

@@ -1,0 +1,118 @@
+"""The recipe that trains a translator: what `course train --preset translation` runs."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from utils.attention import causal_mask, padding_mask
+from utils.block import Block
+from utils.generation import evaluating
+from utils.model import Config, EncoderDecoder
+from utils.muon import Muon
+from utils.trainer import Job
+from utils.translation.corpus import Batches, joint_tokenizer, load_captions
+from utils.translation.speed import PooledDropout, head_loss
+
+NEVER = -30.0  # the head's bias for a token that no French sentence holds
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model and how to train it. The vocabulary may come out smaller than the config asks."""
+
+    config: Config
+    batch_tokens: int
+    dropout: float
+    weight_decay: float
+    matrix_rate: float = 0.01  # Muon's
+    table_rate: float = 0.01  # AdamW's, for the token table, gains and biases
+    smoothing: float = 0.1
+
+
+SHIPPED = Recipe(Config(3000, 128, 128, 4, 2, 256, "relu", "rotary", tie_weights=True), 1000, 0, 0)
+Pairs = tuple[list[str], list[str]]
+
+
+def translation_job(
+    recipe: Recipe,
+    device: torch.device,
+    training: Pairs | None = None,
+    validation: Pairs | None = None,
+) -> Job:
+    """Return a fresh model with all that trains it, on Multi30k unless given other pairs.
+
+    PyTorch's seed decides the first weights, the batches and the dropout.
+    """
+    english, french = training or load_captions("train")
+    tokenizer = joint_tokenizer(english, french, recipe.config.vocab_size)
+    batches = Batches(tokenizer, english, french, recipe.batch_tokens, torch.initial_seed())
+    held_out = Batches(tokenizer, *(validation or load_captions("validation")), 1000)
+    config = replace(recipe.config, vocab_size=tokenizer.vocab_size, pad_id=tokenizer.pad_id)
+    written = torch.tensor([i for target in batches.targets for i in target[1:]])
+    counts = written.bincount(minlength=config.vocab_size)
+    model = _fresh_model(config, counts, recipe).to(device)
+    # Only the tokens that French uses are scored, so the head does less work.
+    used = counts.nonzero()[:, 0].to(device)
+
+    def batch_loss(step: int) -> Tensor:
+        source, target = (ids.to(device) for ids in batches[step])
+        inputs, answers = target[:, :-1], target[:, 1:]
+        memory, memory_mask = model.encode(source)
+        mask = causal_mask(inputs.shape[1]).to(device) & padding_mask(inputs, tokenizer.pad_id)
+        x = model.decoder(
+            model.embedding(inputs), mask=mask, memory=memory, memory_mask=memory_mask
+        )
+        real = answers != tokenizer.pad_id
+        weight, bias = model.head.weight[used], model.head.bias[used]
+        places = torch.searchsorted(used, answers[real])
+        return head_loss(x[real], weight, bias, places, recipe.smoothing)
+
+    return Job(
+        model,
+        tokenizer,
+        _optimizers(model, recipe),
+        batch_loss,
+        schedule=lambda done: min(done / 0.02, 1, (1 - done) / 0.6),
+        validate=lambda: translation_loss(model, held_out),
+        data_sha256=hashlib.sha256("\n".join(english + french).encode()).hexdigest(),
+    )
+
+
+@torch.no_grad()
+def translation_loss(model: EncoderDecoder, batches: Batches) -> float:
+    """Return the cross-entropy of all the pairs, in nats a target token, with no smoothing."""
+    total = 0.0
+    with evaluating(model):
+        for step in range(batches.per_epoch):
+            source, target = (ids.to(model.head.weight.device) for ids in batches[step])
+            logits, answers = model(source, target[:, :-1]), target[:, 1:]
+            real = answers != batches.pad_id
+            total += F.cross_entropy(logits[real], answers[real], reduction="sum").item()
+    return total / sum(len(target) - 1 for target in batches.targets)
+
+
+@torch.no_grad()
+def _fresh_model(config: Config, counts: Tensor, recipe: Recipe) -> EncoderDecoder:
+    model = EncoderDecoder(config)
+    # The head starts out knowing how common each token is, which saves the first steps.
+    shares = counts / counts.sum() + recipe.smoothing / counts.count_nonzero()
+    model.head.bias.copy_(shares.log().masked_fill(counts == 0, NEVER))
+    if recipe.dropout:
+        dropout = PooledDropout(recipe.dropout)
+        for module in [model.embedding, *(m for m in model.modules() if isinstance(m, Block))]:
+            module.add_module("dropout", dropout)
+    return model
+
+
+def _optimizers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    named = dict(model.named_parameters())
+    matrices = [named.pop(n) for n, p in list(named.items()) if p.ndim == 2 and "blocks" in n]
+    return [
+        Muon(matrices, recipe.matrix_rate, 0.9, recipe.weight_decay),
+        torch.optim.AdamW(
+            named.values(), recipe.table_rate, (0.9, 0.98), weight_decay=0, fused=True
+        ),
+    ]

@@ -1,0 +1,75 @@
+"""English sentences in, French sentences out."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import partial
+
+from utils.checkpoints import ASSETS
+from utils.generation import evaluating
+from utils.model import EncoderDecoder
+from utils.tokenizers import BPETokenizer
+from utils.translation.corpus import pad, source_ids, tidy
+from utils.translation.search import ALPHA, beam_search, greedy_search
+
+TRANSLATOR_MODEL = ASSETS / "translator.safetensors"
+ROWS = 256  # hypotheses decoded at once, which bounds the memory; also the widest beam
+
+
+def translate(
+    model: EncoderDecoder,
+    tokenizer: BPETokenizer,
+    sentences: Sequence[str],
+    beam: int = 4,
+    alpha: float = ALPHA,
+) -> list[str]:
+    """Return one line of French for each sentence, and an empty one for a blank sentence.
+
+    A beam of 1 is greedy search. A larger `alpha` favours longer translations.
+    """
+    if isinstance(sentences, str):
+        raise ValueError("translate takes a list of sentences: put this one in square brackets.")
+    if not isinstance(tokenizer, BPETokenizer):
+        raise ValueError("This model has no start and end tokens: use a translation checkpoint.")
+    if not 1 <= beam <= ROWS:
+        raise ValueError(f"The beam must lie between 1 and {ROWS}, not {beam}.")
+    context = model.config.context
+    sources = {i: source_ids(tokenizer, s) for i, s in enumerate(sentences) if tidy(s)}
+    for i, ids in sources.items():
+        if len(ids) > context:
+            raise ValueError(
+                f"Line {i + 1} is {len(ids):,} tokens long, and the model's limit is {context}: "
+                "split it into shorter sentences, one a line."
+            )
+    search = greedy_search if beam == 1 else partial(beam_search, beam=beam, alpha=alpha)
+    banned, device = banned_ids(tokenizer), model.head.weight.device
+    order = sorted(sources, key=lambda i: len(sources[i]))
+    french = [""] * len(sentences)
+    with evaluating(model):
+        for first in range(0, len(order), ROWS // beam):
+            chosen = order[first : first + ROWS // beam]
+            source = pad([sources[i] for i in chosen], tokenizer.pad_id).to(device)
+            limits = [min(2 * len(sources[i]) + 10, context - 1) for i in chosen]
+            found = search(model, source, tokenizer.start_id, tokenizer.end_id, limits, banned)
+            for i, ids in zip(chosen, found, strict=True):
+                french[i] = " ".join(tokenizer.decode(ids).split())
+    return french
+
+
+def read_lines(raw: bytes) -> list[str]:
+    """Return the lines of UTF-8 text, whichever system's line ends it has."""
+    not_utf8 = ValueError("The input is not UTF-8 text: save it again as plain text in UTF-8.")
+    if b"\0" in raw:
+        raise not_utf8
+    try:
+        return [line.decode("utf-8-sig") for line in raw.splitlines()]
+    except UnicodeDecodeError:
+        raise not_utf8 from None
+
+
+def banned_ids(tokenizer: BPETokenizer) -> list[int]:
+    """Return the tokens that no translation may hold: padding, start, and control characters."""
+    return [tokenizer.pad_id, tokenizer.start_id] + [
+        i
+        for i in range(tokenizer.vocab_size)
+        if any(unicodedata.category(symbol) == "Cc" for symbol in tokenizer.decode([i]))
+    ]
