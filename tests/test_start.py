@@ -1,0 +1,274 @@
+"""start.py, run from a copy against a stand-in for venv, pip and the course."""
+
+import ast
+import importlib.util
+import os
+import re
+import runpy
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parent.parent
+FILES = ["start.py", "pyproject.toml", "requirements.txt", "requirements-test.txt"]
+
+
+class Machine:
+    """A Linux machine with no GPU, which records commands in place of running them."""
+
+    def __init__(self, root, monkeypatch):
+        self.root, self.monkeypatch = root, monkeypatch
+        self.system, self.processor, self.driver = "Linux", "x86_64", False
+        self.pip_settings = ""
+        self.failures = {}  # a word of a command -> its exit status, or an exception
+
+    def start(self, *arguments, windows=False):
+        """Run start.py, and return its exit status or message."""
+        self.commands, self.venvs_made = [], 0
+        spec = importlib.util.spec_from_file_location("start", self.root / "start.py")
+        start = self.module = importlib.util.module_from_spec(spec)
+        with self.monkeypatch.context() as patch:
+            patch.setattr(sys, "platform", "win32" if windows else "linux")
+            spec.loader.exec_module(start)
+        with self.monkeypatch.context() as patch:
+            exists = Path.exists
+            patch.setattr(Path, "exists", lambda p: "nvidia" not in p.parts and exists(p))
+            patch.setattr(shutil, "which", lambda _: self.driver)
+            patch.setattr(start.platform, "system", lambda: self.system)
+            patch.setattr(start.platform, "machine", lambda: self.processor)
+            patch.setattr(start.venv, "create", self._create)
+            patch.setattr(subprocess, "run", self._run)
+            patch.setattr(os, "execve", self._exec)
+            patch.setattr(signal, "signal", lambda *_: None)
+            patch.chdir(Path.cwd())
+            with pytest.raises(SystemExit) as ending:
+                start.main(list(arguments))
+        return ending.value.code
+
+    @property
+    def installs(self):
+        commands = [command.words for command in self.commands if "install" in command.words]
+        return [" ".join(words[words.index("install") + 1 :]) for words in commands]
+
+    def _create(self, folder, clear, symlinks, with_pip):
+        if clear and folder.exists():
+            shutil.rmtree(folder)
+        self.venvs_made += 1
+        self.module.SCRIPTS.mkdir(parents=True)
+        (folder / "pyvenv.cfg").touch()
+        self.module.PYTHON.write_text("pip 25.0 from here (python 3.11)" if with_pip else "")
+
+    def _run(self, words, env, cwd=None, **_):
+        version = Path(words[0]).read_text()  # raises, as running it would, if Python is missing
+        self.commands.append(SimpleNamespace(words=words, env=env, cwd=cwd or Path.cwd()))
+        status = next((self.failures[word] for word in words if word in self.failures), 0)
+        if isinstance(status, BaseException):
+            raise status
+        output = self.pip_settings if "config" in words else version
+        return subprocess.CompletedProcess(words, status, output.encode())
+
+    def _exec(self, _, words, env):
+        sys.exit(self._run(words, env).returncode)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    root = tmp_path.resolve() / "my cóurse"
+    root.mkdir()
+    for name in FILES:
+        shutil.copy(ROOT / name, root)
+    monkeypatch.chdir(root)
+    machine = Machine(root, monkeypatch)
+    machine.pip_settings = "global.find-links='/wheels'"
+    return machine
+
+
+@pytest.mark.parametrize(
+    ("windows", "python"), [(False, "bin/python"), (True, "Scripts/python.exe")]
+)
+def test_first_run_installs_and_opens_and_second_only_opens(machine, windows, python):
+    python = machine.root / ".venv" / python
+    for venvs_made, installs in [(1, ["-r requirements.txt"]), (0, [])]:
+        assert machine.start("class", "--no-open", windows=windows) == 0
+        assert (machine.venvs_made, machine.installs) == (venvs_made, installs)
+        last = machine.commands[-1]
+        assert last.words == [str(python), "-m", "utils.cli", "start", "class", "--no-open"]
+        assert last.env["PATH"].split(os.pathsep)[0] == str(python.parent)
+
+
+def test_from_another_folder_the_users_paths_keep_their_meaning(machine, monkeypatch):
+    here = machine.root.parent
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("COURSE_DATA_DIR", "data")
+    assert machine.start("class", "--no-open") == 0
+    assert {command.cwd for command in machine.commands} == {machine.root}
+    assert machine.commands[-1].words[-2:] == [str(here / "class"), "--no-open"]
+    assert machine.commands[-1].env["COURSE_DATA_DIR"] == str(here / "data")
+
+
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("data_status", [0, 1])
+def test_test_tries_the_data_then_runs_pytest_offline(
+    machine, monkeypatch, capsys, data_status, windows
+):
+    monkeypatch.delenv("COURSE_OFFLINE", raising=False)
+    machine.failures = {"data": data_status, "pytest": 5}
+    assert machine.start("test", "--all", "-k", "a or b", windows=windows) == 5
+    assert machine.installs == ["-r requirements.txt", "-r requirements-test.txt"]
+    data, tests = machine.commands[-2:]
+    assert data.words[1:] == ["-m", "utils.cli", "data"] and "COURSE_OFFLINE" not in data.env
+    assert tests.words[1:] == ["-m", "pytest", "--all", "-k", "a or b"]
+    assert tests.env["COURSE_OFFLINE"] == "1"
+    assert ("will be skipped" in capsys.readouterr().err) == bool(data_status)
+    machine.start("test", windows=windows)
+    assert machine.installs == []
+
+
+@pytest.mark.parametrize("name", ["requirements.txt", "pyproject.toml"])
+def test_changed_requirements_are_installed(machine, name):
+    machine.start()
+    with (machine.root / name).open("a") as file:
+        file.write("# changed\n")
+    machine.start()
+    assert (machine.venvs_made, machine.installs) == (0, ["-r requirements.txt"])
+
+
+@pytest.mark.parametrize(
+    ("failure", "ending"), [(1, "pip could not install"), (KeyboardInterrupt(), "130")]
+)
+def test_an_install_that_broke_off_is_finished(machine, failure, ending):
+    machine.failures = {"install": failure}
+    assert ending in str(machine.start())
+    assert "utils.cli" not in machine.commands[-1].words
+    packages = machine.root / ".venv/lib/python3.11/site-packages"
+    for file in ["whole-1.dist-info/INSTALLER", "half-1.dist-info/METADATA"]:
+        (packages / file).parent.mkdir(parents=True)
+        (packages / file).touch()
+    machine.failures = {}
+    assert machine.start() == 0
+    assert (machine.venvs_made, machine.installs) == (0, ["-r requirements.txt"])
+    assert [path.name for path in packages.iterdir()] == ["whole-1.dist-info"]
+
+
+def test_undoing_a_change_whose_install_broke_off_installs_again(machine):
+    machine.start()
+    (machine.root / "requirements.txt").write_text("numpy==1.0\n")
+    machine.failures = {"install": 1}
+    machine.start()
+    shutil.copy(ROOT / "requirements.txt", machine.root)
+    machine.failures = {}
+    machine.start()
+    assert machine.installs == ["-r requirements.txt"]
+
+
+@pytest.mark.parametrize("damage", ["moved", "no python", "no pip", "old python", "barely begun"])
+def test_a_venv_that_cannot_be_used_is_made_again(machine, monkeypatch, damage):
+    machine.start()
+    python = machine.module.PYTHON
+    if damage == "moved":
+        monkeypatch.chdir(machine.root.parent)
+        machine.root = machine.root.rename(machine.root.with_name("elsewhere"))
+    elif damage in ("no pip", "old python"):
+        python.write_text("" if damage == "no pip" else "pip 25.0 from here (python 3.9)")
+    else:
+        python.unlink()
+        if damage == "barely begun":
+            (machine.root / ".venv/pyvenv.cfg").unlink()
+    assert machine.start() == 0
+    assert (machine.venvs_made, machine.installs) == (1, ["-r requirements.txt"])
+
+
+def test_a_working_venv_of_the_users_own_is_kept(machine):
+    machine.start()
+    for stamp in machine.root.glob(".venv/*.stamp"):
+        stamp.unlink()
+    machine.start()
+    assert (machine.venvs_made, machine.installs) == (0, ["-r requirements.txt"])
+
+
+def test_a_folder_that_is_no_venv_is_never_cleared(machine):
+    notes = machine.root / ".venv/notes.txt"
+    notes.parent.mkdir()
+    notes.write_text("mine")
+    assert "move it away" in machine.start()
+    assert notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("system", "driver", "settings", "cpu_build"),
+    [
+        ("Linux", False, "", True),
+        ("Linux", False, "global.timeout='60'\n:env:.extra-index-url=''", True),
+        ("Linux", True, "", False),
+        ("Linux", False, "global.index-url='https://mirror.invalid'", False),
+        ("Linux", False, "install.extra-index-url='https://mirror.invalid'", False),
+        ("Linux", False, ":env:.find-links='/wheels'", False),
+        ("Darwin", False, "", False),
+        ("Windows", False, "", False),
+    ],
+)
+def test_when_the_cpu_build_is_chosen(machine, system, driver, settings, cpu_build):
+    machine.system, machine.driver, machine.pip_settings = system, driver, settings
+    machine.processor = "arm64"
+    machine.start("test")
+    cpu = rf"--no-deps torch==[\d.]+ --index-url {machine.module.CPU_INDEX} .*"
+    assert [bool(re.fullmatch(cpu, install)) for install in machine.installs] == (
+        [True] * cpu_build + [False, False]
+    )
+
+
+def test_the_default_build_stands_in_for_a_cpu_build_out_of_reach(machine, capsys):
+    machine.pip_settings, machine.failures = "", {"--index-url": 1}
+    assert machine.start() == 0
+    assert machine.installs[1:] == ["-r requirements.txt"]
+    assert "default build" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("obstacle", ["Intel Macs", "64-bit"])
+def test_a_platform_without_torch_is_sent_to_conda_or_colab(machine, monkeypatch, obstacle):
+    if obstacle == "Intel Macs":
+        machine.system = "Darwin"
+    else:
+        monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
+    assert re.search(f"{obstacle}.*conda.*Colab", machine.start())
+    assert not machine.venvs_made
+
+
+def test_missing_ensurepip_names_the_package_that_has_it(machine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ensurepip", None)
+    assert f"apt install python3.{sys.version_info.minor}-venv" in machine.start()
+
+
+def test_an_error_of_the_system_is_one_sentence(machine):
+    machine.failures = {"install": OSError("No space left on device")}
+    assert "No space left on device" in machine.start()
+
+
+def test_an_old_python_gets_as_far_as_the_message(monkeypatch):
+    ast.parse((ROOT / "start.py").read_text(encoding="utf-8"), feature_version=(3, 6))
+    monkeypatch.setattr(sys, "version_info", (3, 10, 0))
+    with pytest.raises(SystemExit, match="too old.*3.11.*conda.*Colab"):
+        runpy.run_path(str(ROOT / "start.py"))
+
+
+def test_help_needs_only_the_standard_library_and_installs_nothing(machine):
+    done = subprocess.run([sys.executable, "-IS", "start.py", "--help"], capture_output=True)
+    assert done.returncode == 0 and b"start.py test" in done.stdout
+    assert not (machine.root / ".venv").exists()
+
+
+def test_every_dependency_is_pinned_within_its_range():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    ranges = {r.name: r.specifier for r in map(Requirement, project["dependencies"])}
+    *lines, last = (ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    assert last == "-e ."
+    assert pins.keys() == ranges.keys()
+    assert [name for name, version in pins.items() if version not in ranges[name]] == []
