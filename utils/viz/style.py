@@ -60,7 +60,7 @@ class Picture:
         with mpl.style.context(["default", _STYLE]):
             self.figure.savefig(raw, format="png", dpi=_DPI, facecolor="white")
         # A palette makes the file a third of the size, which keeps notebooks small.
-        image = Image.open(raw).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+        image = Image.open(raw).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
         image.save(small, "png", optimize=True)
         return small.getvalue()
 
