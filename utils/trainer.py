@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -58,11 +59,12 @@ class Run:
 
 def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) -> None:
     """Train from `run.step` to the end, keeping a whole checkpoint at `out` throughout."""
-    groups = [group for optimizer in job.optimizers for group in optimizer.param_groups]
-    peaks = [group["lr"] for group in groups]
     if resumed:
         job.model.load_state_dict(resumed.model.state_dict())
         _restore(job.optimizers, resumed.optimizer)
+    # Only now, because restoring an optimiser replaces its groups.
+    groups = [group for optimizer in job.optimizers for group in optimizer.param_groups]
+    peaks = [group["lr"] for group in groups]
     job.model.train()
     next_save = run.elapsed  # saving at once shows whether `out` can be written
     layout = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
@@ -76,13 +78,11 @@ def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) ->
             loss = job.batch_loss(run.step)
             _require_finite(loss.item(), run, out)
             # Saved before the update, so only weights that have given a finite loss are kept.
-            stopping = interrupted.is_set()
-            if stopping or run.elapsed >= next_save:
-                state = _flatten(job.optimizers)
-                write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+            if interrupted.is_set():
+                _save_and_stop(job, run, out)
+            if run.elapsed >= next_save:
+                _save(job, run, out)
                 next_save = run.elapsed + SAVE_EVERY
-            if stopping:
-                raise KeyboardInterrupt(f"Stopped at step {run.step:,}: add --resume to go on.")
             # The rate at the middle of the step, so that even a run of one step learns.
             for group, peak in zip(groups, peaks, strict=True):
                 group["lr"] = peak * job.schedule(run.progress(ahead=0.5))
@@ -92,8 +92,21 @@ def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) ->
             bar.set_postfix_str(f"step {run.step:,}, loss {loss.item():.3f}", refresh=False)
             bar.update(min(run.progress(), 1) - bar.n)
     job.model.eval()
-    run.validation_loss = _require_finite(job.validate(), run, out)
-    write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), {}))
+    try:
+        run.validation_loss = _require_finite(job.validate(), run, out)
+    except KeyboardInterrupt:  # validating on a long text takes minutes
+        _save_and_stop(job, run, out)
+    _save(job, run, out)
+
+
+def _save(job: Job, run: Run, out: Path) -> None:
+    state = _flatten(job.optimizers) if run.validation_loss is None else {}
+    write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+
+
+def _save_and_stop(job: Job, run: Run, out: Path) -> NoReturn:
+    _save(job, run, out)
+    raise KeyboardInterrupt(f"Stopped at step {run.step:,}: add --resume to go on.")
 
 
 def _update(job: Job, loss: Tensor) -> None:
@@ -109,7 +122,7 @@ def _require_finite(loss: float, run: Run, out: Path) -> float:
         kept = f"; {out} holds the last good checkpoint" if out.exists() else ""
         raise FloatingPointError(
             f"The loss became {loss} at step {run.step:,}, so training stopped{kept}. "
-            "Start again with another --seed."
+            "Start again with another --seed and --out."
         )
     return loss
 
