@@ -78,11 +78,15 @@ class CachedDecoder:
         assert isinstance(stack, Stack)
         self.model, self.memory, self.memory_mask = model, memory, memory_mask
         self.stack = Stack([_remembering(b, capacity) for b in stack.blocks], stack.final_norm)
-        self.length = 0
+        self.capacity, self.length = capacity, 0
 
     def __call__(self, new_ids: Ids) -> Logits:
         """Return the logits at the new positions, given everything fed so far."""
         start, new = self.length, new_ids.shape[1]
+        if start + new > self.capacity:
+            raise ValueError(
+                f"{start + new} tokens exceed the cache's capacity of {self.capacity}."
+            )
         x = self.model.embedding(new_ids, start)
         self.length += new
         mask = None  # a single new token may see everything

@@ -58,7 +58,8 @@ def load_checkpoint(path: str | os.PathLike[str], family: str | None = None) -> 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, half: bool = False) -> None:
     model = getattr(checkpoint.model, "_orig_mod", checkpoint.model)  # unwrap torch.compile
     family = _family(model)
-    weights = dict(model.named_parameters())  # names a tied weight once
+    # This names a tied weight once. A part that was compiled on its own has a wrapper too.
+    weights = {name.replace("_orig_mod.", ""): w for name, w in model.named_parameters()}
     _require_same_weights(weights, _empty_model(family, model.config))
     tensors = {
         f"model.{name}": weight.detach().to("cpu", torch.float16 if half else torch.float32)

@@ -85,9 +85,11 @@ def _download(name: str, path: Path) -> None:
     except ValueError:
         raise DataUnavailable(f"The data host sent wrong bytes for {name}. {ADVICE}") from None
     except OSError as error:  # which includes all that `requests` raises
-        unwritable = isinstance(error, PermissionError) or error.filename
-        cause = "the data folder cannot be written" if unwritable else "the host did not deliver it"
+        cause = "the host did not deliver it"
+        if error.errno or isinstance(error, PermissionError):  # `requests` sets no errno
+            cause = f"the data folder cannot be written ({error.strerror or 'Permission denied'})"
         raise DataUnavailable(f"{name} could not be downloaded: {cause}. {ADVICE}") from None
+    path.chmod(0o644)  # pooch leaves it private, and a class may share the folder
 
 
 def read_text(path: str | os.PathLike[str]) -> str:

@@ -14,7 +14,9 @@ def write_whole(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise type(error)(f"{path} cannot be written ({error.strerror}).") from None
+        raise type(error)(
+            f"{path} cannot be written ({error.strerror}): choose another place."
+        ) from None
     finally:
         if partial.exists():
             partial.unlink()

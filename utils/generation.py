@@ -70,7 +70,7 @@ def generate(
 
 
 def stream_text(
-    model: nn.Module,
+    model: Any,
     tokenizer: Tokenizer,
     prompt: str,
     max_new_tokens: int = 200,
@@ -87,6 +87,11 @@ def stream_text(
         opening = tokenizer.symbols[0]
     ids = torch.tensor([tokenizer.encode(prompt or opening)])
     _check_request(model, ids, max_new_tokens, temperature, top_k, top_p)
+    if tokenizer.vocab_size > model.config.vocab_size:
+        raise ValueError(
+            f"The tokenizer has {tokenizer.vocab_size} tokens and the model only "
+            f"{model.config.vocab_size}: use the tokenizer that the model was trained with."
+        )
     yield prompt
     pending: list[int] = []
     for token in _new_tokens(model, ids, max_new_tokens, temperature, top_k, top_p, seed, True):
@@ -140,8 +145,13 @@ def _new_tokens(
             # cache also has no way to hide padding.
             if cached and (cached.length == context or _has_padding(model, unread)):
                 cached = None
-            logits = cached(unread) if cached else model(window)
-            chances = next_token_probabilities(logits[:, -1].float(), temperature, top_k, top_p)
+            logits = (cached(unread) if cached else model(window))[:, -1].float()
+            if not logits.amax().isfinite():
+                raise ValueError(
+                    "The model's logits are NaN or infinite, as after training that diverged: "
+                    "train it again with a lower learning rate."
+                )
+            chances = next_token_probabilities(logits, temperature, top_k, top_p)
             if temperature == 0:
                 unread = chances.argmax(dim=-1, keepdim=True)
             else:  # drawn on the CPU, so that a seed means the same on every device
@@ -166,7 +176,7 @@ def _check_request(
         raise ValueError(
             f"Only a decoder-only model can continue a text, and this is an {type(model).__name__}."
         )
-    if ids.ndim != 2 or ids.shape[1] == 0:
+    if ids.ndim != 2 or ids.numel() == 0:
         raise ValueError(
             f"ids must have the shape (batch, time) with at least one token, not {tuple(ids.shape)}"
             ": for an empty prompt, start from a newline."
