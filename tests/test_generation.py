@@ -1,0 +1,242 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from reference_helpers import TINY, assert_close, tiny
+from torch import nn
+
+from utils.cache import CachedDecoder, can_cache
+from utils.generation import (
+    generate,
+    generate_text,
+    next_token_probabilities,
+    stream_text,
+    top_k_filter,
+    top_p_filter,
+)
+from utils.model import POSITIONS, Config, EncoderDecoder, EncoderOnly
+from utils.tokenizers import BPETokenizer, CharTokenizer
+
+LETTERS = CharTokenizer("\n abcdefghé")
+CHANCES = torch.tensor([[0.1, 0.4, 0.2, 0.3]])
+PROMPT = torch.tensor([[1, 2, 3], [4, 5, 6]])
+rows_of_logits = st.lists(st.integers(-40, 40), min_size=1, max_size=12, unique=True).map(
+    lambda row: torch.tensor([row], dtype=torch.float64) / 8
+)
+
+
+class Table(nn.Module):
+    """A model whose logits are looked up from the last token alone."""
+
+    def __init__(self, logits):
+        super().__init__()
+        self.config, self.logits = Config(vocab_size=len(logits)), nn.Parameter(logits)
+
+    def forward(self, ids):
+        return self.logits[ids]
+
+
+def sensitive(**changes):
+    """Return a model whose choice of token turns on its whole window, and has no near ties."""
+    model = tiny(**changes).double()
+    for weight in model.parameters():
+        weight.data *= 3 if weight.ndim == 2 else 1
+    for name, weight in model.named_parameters():
+        if name.endswith("gain"):
+            weight.data += 1
+    return model
+
+
+@pytest.mark.parametrize("positions", POSITIONS)
+@given(
+    length=st.integers(1, 11),
+    count=st.integers(0, 11),
+    temperature=st.sampled_from([0, 1.0]),
+    pad_id=st.sampled_from([None, 3]),
+)
+def test_cached_and_uncached_generation_agree(positions, length, count, temperature, pad_id):
+    model = sensitive(positions=positions, pad_id=pad_id)
+    prompt = torch.randint(11, (2, length))
+    cached = generate(model, prompt, count, temperature, seed=1)
+    assert can_cache(model) and cached.shape == (2, length + count)
+    assert torch.equal(cached, generate(model, prompt, count, temperature, seed=1, use_cache=False))
+
+
+@pytest.mark.parametrize("length", [1, 5, 8, 13])
+@pytest.mark.parametrize("positions", POSITIONS)
+def test_greedy_generation_reads_the_most_recent_tokens(positions, length):
+    model = sensitive(positions=positions)
+    expected = prompt = torch.randint(11, (4, length))
+    for _ in range(12):
+        expected = torch.cat([expected, model(expected[:, -8:])[:, -1:].argmax(dim=-1)], dim=1)
+    assert torch.equal(generate(model, prompt, 12, temperature=0), expected)
+
+
+def test_the_cache_reads_each_token_once_until_the_window_slides():
+    model, lengths = tiny(), []
+    model.head.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].shape[1]))
+    generate(model, PROMPT, 8)
+    assert lengths == [3, 1, 1, 1, 1, 1, 8, 8]
+
+
+@pytest.mark.parametrize("positions", POSITIONS)
+@given(cuts=st.sets(st.integers(1, 7)), pre_norm=st.booleans(), translating=st.booleans())
+@torch.no_grad()
+def test_any_chunks_give_the_logits_of_one_pass(positions, cuts, pre_norm, translating):
+    if translating:
+        model = tiny(EncoderDecoder, positions=positions, pre_norm=pre_norm, pad_id=6)
+        source, memory = [PROMPT], model.encode(PROMPT)
+    else:
+        model, source, memory = tiny(positions=positions, pre_norm=pre_norm), [], []
+    ids, decoder = torch.randint(6, (2, 8)), CachedDecoder(model, 8, *memory)
+    pieces = [decoder(chunk) for chunk in ids.tensor_split(sorted(cuts), dim=1)]
+    assert_close(torch.cat(pieces, dim=1), model(*source, ids))
+
+
+@pytest.mark.parametrize("fed", [0, 2])
+@torch.no_grad()
+def test_selecting_rows_carries_their_past_and_their_source_along(fed):
+    model, rows = tiny(EncoderDecoder, pad_id=6), torch.tensor([1, 0, 1])
+    ids, decoder = torch.randint(6, (2, 5)), CachedDecoder(model, 5, *model.encode(PROMPT))
+    if fed:
+        decoder(ids[:, :fed])
+    decoder.select(rows)
+    assert_close(decoder(ids[rows, fed:]), model(PROMPT[rows], ids[rows])[:, fed:])
+
+
+@torch.no_grad()
+def test_a_full_cache_refuses_another_token():
+    decoder = CachedDecoder(tiny(), capacity=3)
+    decoder(PROMPT)
+    with pytest.raises(ValueError, match="4 tokens .* capacity of 3"):
+        decoder(PROMPT[:, :1])
+
+
+def test_a_learners_own_attention_is_run_and_not_bypassed_by_the_cache():
+    class Silent(type(tiny().stack.blocks[0].attention)):
+        def forward(self, x, mask=None):
+            return torch.zeros_like(x)
+
+    model = sensitive()
+    model.stack.blocks[0].attention = Silent(TINY["d_model"], TINY["n_heads"]).double()
+    assert torch.equal(
+        generate(model, PROMPT, 5, 0), generate(model, PROMPT, 5, 0, use_cache=False)
+    )
+
+
+@given(rows_of_logits, st.integers(1, 15))
+def test_top_k_keeps_the_k_best(logits, k):
+    best = sorted(logits[0].tolist())[-k:]
+    expected = [x if x in best else -math.inf for x in logits[0].tolist()]
+    assert top_k_filter(logits, k)[0].tolist() == expected
+
+
+@given(rows_of_logits, st.floats(1e-300, 1))
+def test_top_p_keeps_the_fewest_best_tokens_that_reach_p(logits, p):
+    original = logits.clone()
+    filtered = top_p_filter(logits, p)
+    kept, chances = filtered.isfinite(), logits.softmax(dim=-1)
+    assert torch.equal(logits, original) and torch.equal(filtered[kept], logits[kept])
+    assert (logits[~kept] < logits[kept].min()).all()
+    assert chances[kept].sum() - chances[kept].min() - 1e-12 < p < chances[kept].sum() + 1e-12
+
+
+@pytest.mark.parametrize(
+    ("options", "odds"),
+    [
+        ({}, [1, 4, 2, 3]),
+        ({"temperature": 0.5}, [1, 16, 4, 9]),
+        ({"temperature": 0}, [0, 1, 0, 0]),
+        ({"temperature": 1e-37}, [0, 1, 0, 0]),
+        ({"temperature": 1e-320}, [0, 1, 0, 0]),
+        ({"temperature": 1e300}, [1, 1, 1, 1]),
+        ({"top_k": 1000}, [1, 4, 2, 3]),
+        ({"top_p": 1}, [1, 4, 2, 3]),
+        ({"top_p": 1e-300}, [0, 1, 0, 0]),
+        ({"top_p": 0.75}, [0, 4, 2, 3]),
+        ({"top_p": 0.75, "top_k": 3}, [0, 4, 0, 3]),
+        ({"top_p": 0.75, "temperature": 0.5}, [0, 16, 0, 9]),
+    ],
+)
+def test_the_distribution_that_is_sampled(options, odds):
+    expected = torch.tensor([odds]) / sum(odds)
+    assert_close(next_token_probabilities(CHANCES.log() + 20, **options), expected)
+
+
+def test_tokens_are_drawn_as_often_as_their_probability_says():
+    model, prompts = Table(CHANCES.log().repeat(4, 1)), torch.zeros(20_000, 1, dtype=torch.long)
+    drawn = generate(model, prompts, 1, top_k=3, seed=0)[:, 1]
+    assert_close(drawn.bincount() / len(drawn), torch.tensor([0, 4, 2, 3]) / 9, tolerance=0.015)
+
+
+def test_a_seed_repeats_the_text_and_leaves_the_model_and_random_state_alone():
+    model = tiny(dropout=0.5).train()
+    state = torch.get_rng_state()
+    first, again, other = (generate(model, PROMPT, 12, seed=seed) for seed in (1, 1, 2))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert model.training and torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": -0.1}, "temperature must be 0 or more"),
+        ({"temperature": math.nan}, "temperature must be 0 or more"),
+        ({"temperature": math.inf}, "finite"),
+        ({"top_k": 0}, "1 or more"),
+        ({"top_p": 0}, r"\(0, 1\]"),
+        ({"top_p": 1.01}, r"\(0, 1\]"),
+        ({"top_p": math.nan}, r"\(0, 1\]"),
+        ({"max_new_tokens": -1}, "0 or more"),
+    ],
+)
+def test_settings_out_of_range_are_refused_before_any_text(options, message):
+    with pytest.raises(ValueError, match=message):
+        generate(tiny(), PROMPT, **{"max_new_tokens": 0} | options)
+    with pytest.raises(ValueError, match=message):
+        next(stream_text(tiny(), LETTERS, "a", **options))
+
+
+@pytest.mark.parametrize("ids", [PROMPT[0], PROMPT[:, :0]])
+def test_ids_of_the_wrong_shape_are_refused(ids):
+    with pytest.raises(ValueError, match=r"\(batch, time\)"):
+        generate(tiny(), ids)
+
+
+@pytest.mark.parametrize("family", [EncoderOnly, EncoderDecoder])
+def test_only_a_decoder_only_model_can_continue_a_text(family):
+    with pytest.raises(ValueError, match=f"decoder-only.*{family.__name__}"):
+        generate(tiny(family), PROMPT)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_a_model_whose_training_diverged_is_named_as_the_cause(temperature):
+    model = tiny()
+    model.head.bias.data[2] = math.nan
+    with pytest.raises(ValueError, match="NaN.*train"):
+        generate(model, PROMPT, 1, temperature)
+
+
+def test_a_tokenizer_from_another_model_is_refused():
+    with pytest.raises(ValueError, match="12 tokens .* 11"):
+        generate_text(tiny(), CharTokenizer(LETTERS.symbols + "ü"), "ü")
+
+
+def test_an_empty_prompt_starts_from_a_newline():
+    texts = [generate_text(sensitive(), LETTERS, prompt, 9, seed=0) for prompt in ("", "\n")]
+    assert "\n" + texts[0] == texts[1]
+    assert len(generate_text(tiny(), CharTokenizer("abcdefghijk"), "", 9)) == 9
+
+
+def test_a_prompt_is_tidied_as_the_training_text_was():
+    assert generate_text(tiny(), LETTERS, "cafe\u0301\r\n", 0) == "café\n"
+
+
+def test_streamed_text_never_splits_a_character():
+    tokenizer, cycle = BPETokenizer([]), list("a🎭".encode())
+    logits = torch.zeros(tokenizer.vocab_size, tokenizer.vocab_size)
+    logits[cycle, cycle[1:] + cycle[:1]] = 1
+    pieces = list(stream_text(Table(logits), tokenizer, "a", 7, temperature=0))
+    assert pieces == ["a", "🎭", "a", "\ufffd"]
