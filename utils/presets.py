@@ -34,14 +34,14 @@ def _lesson_job(text_file: Path | None, device: torch.device) -> Job:
     training, validation = split_corpus(tokens, context)
     model = DecoderOnly(Config(vocab_size=tokenizer.vocab_size)).to(device)
     optimizer = torch.optim.AdamW(
-        model.parameters(), lr=1e-2, betas=(0.9, 0.99), weight_decay=0.1, fused=True
+        model.parameters(), lr=1.5e-2, betas=(0.8, 0.99), weight_decay=0.1, fused=True
     )
     return Job(
         model,
         tokenizer,
         [optimizer],
-        batch_loss=lambda _: next_token_loss(model, get_batch(training, 32, context).to(device)),
-        schedule=lambda done: learning_rate(done, peak=1, warmup=0.05, total=1),
+        batch_loss=lambda _: next_token_loss(model, get_batch(training, 24, context).to(device)),
+        schedule=lambda done: learning_rate(done, peak=1, warmup=0.2, total=1),
         validate=lambda: validation_loss(model, validation, context),
         data_sha256=hashlib.sha256(text.encode()).hexdigest(),
     )
@@ -56,7 +56,7 @@ def _translation_job(text_file: Path | None, device: torch.device) -> Job:
     return translation_job(SHIPPED, device)
 
 
-PRESETS = {"lesson": Preset(2000, _lesson_job), "translation": Preset(8000, _translation_job)}
+PRESETS = {"lesson": Preset(1600, _lesson_job), "translation": Preset(8000, _translation_job)}
 DEFAULT_PRESET = "lesson"
 
 

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["COURSE_OFFLINE"] = "1"  # tests never contact a data host
+os.environ["COURSE_DEVICE"] = "cpu"  # stored outputs come from the CPU
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also test the labs")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        extra = [item for item in items if item.get_closest_marker("extra")]
+        config.hook.pytest_deselected(items=extra)
+        items[:] = [item for item in items if item not in extra]
+    items.sort(key=lambda item: bool(item.get_closest_marker("notebook")))  # quick tests first
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("COURSE_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped, which COURSE_TEST_NO_SKIPS forbids: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    from utils.data import SHA256, DataUnavailable, fetch
+
+    try:
+        for name in SHA256:
+            fetch(name)
+    except DataUnavailable as error:
+        pytest.skip(str(error))
