@@ -7,7 +7,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - pytorch  # from conda, which also has builds for Intel Macs
+  - pytorch>=2.11  # from conda, which also has builds for Intel Macs
   - pip
   - pip:
       - -e .  # everything else, as pyproject.toml lists it

@@ -272,3 +272,9 @@ def test_every_dependency_is_pinned_within_its_range():
     assert last == "-e ."
     assert pins.keys() == ranges.keys()
     assert [name for name, version in pins.items() if version not in ranges[name]] == []
+
+
+def test_conda_gets_a_torch_that_pip_will_not_replace():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    [torch] = [r for r in map(Requirement, project["dependencies"]) if r.name == "torch"]
+    assert f"- pytorch{torch.specifier} " in (ROOT / "environment.yml").read_text(encoding="utf-8")
