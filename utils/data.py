@@ -99,11 +99,11 @@ def read_text(path: str | os.PathLike[str]) -> str:
         raise FileNotFoundError(f"There is no text file at {path}: check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"{path} is over the limit of 100 MB: use a part of it.")
-    not_utf8 = ValueError(f"{path} is not UTF-8 text: save it again as plain text in UTF-8.")
+    advice = "save it again as plain text in UTF-8"
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise not_utf8 from None
+        raise ValueError(f"{path} is not UTF-8 text: {advice}.") from None
     if "\0" in text:
-        raise not_utf8
+        raise ValueError(f"{path} has NUL bytes, so it is not UTF-8 plain text: {advice}.")
     return unicodedata.normalize("NFC", text)
