@@ -131,7 +131,7 @@ def test_a_run_killed_under_another_locale_on_a_windows_file_resumes_here(course
     )
     assert killed.returncode == 9, killed.stderr
     assert read_checkpoint(Path("m")).run["step"] == 1
-    course(f"{TRAIN} --resume")
+    assert course(f"{TRAIN} --resume").status == 0
     course(f"{TRAIN}-unbroken --steps 3")
     assert_close(weights("m"), weights("m-unbroken"), tolerance=0)
     assert not list(Path().glob(".*"))

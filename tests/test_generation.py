@@ -81,8 +81,7 @@ def test_the_cache_reads_each_token_once_until_the_window_slides():
     assert lengths == [3, 1, 1, 1, 1, 1, 8, 8]
 
 
-@pytest.mark.parametrize("positions", POSITIONS)
-@given(cuts=st.sets(st.integers(1, 7)), pre_norm=st.booleans(), translating=st.booleans())
+@given(st.sampled_from(POSITIONS), st.sets(st.integers(1, 7)), st.booleans(), st.booleans())
 @torch.no_grad()
 def test_any_chunks_give_the_logits_of_one_pass(positions, cuts, pre_norm, translating):
     if translating:
