@@ -56,7 +56,7 @@ def _translation_job(text_file: Path | None, device: torch.device) -> Job:
     return translation_job(SHIPPED, device)
 
 
-PRESETS = {"lesson": Preset(1600, _lesson_job), "translation": Preset(8000, _translation_job)}
+PRESETS = {"lesson": Preset(1600, _lesson_job), "translation": Preset(5000, _translation_job)}
 DEFAULT_PRESET = "lesson"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -25,14 +26,22 @@ class Recipe:
 
     config: Config
     batch_tokens: int
-    dropout: float
-    weight_decay: float
-    matrix_rate: float = 0.01  # Muon's
-    table_rate: float = 0.01  # AdamW's, for the token table, gains and biases
+    matrix_rate: float  # Muon's, for the matrices inside the blocks
+    table_rate: float  # AdamW's, for the token table, gains and biases
+    weight_decay: float = 0.0
+    dropout: float = 0.0
     smoothing: float = 0.1
 
 
-SHIPPED = Recipe(Config(3000, 128, 128, 4, 2, 256, "relu", "rotary", tie_weights=True), 1000, 0, 0)
+_CONFIG = Config(context=128, activation="relu", positions="rotary", tie_weights=True)
+SHIPPED = Recipe(
+    replace(_CONFIG, vocab_size=5000, d_model=160, n_layers=3, d_hidden=320),
+    batch_tokens=2000,
+    matrix_rate=0.015,
+    table_rate=0.015,
+    weight_decay=0.05,
+    dropout=0.2,
+)
 Pairs = tuple[list[str], list[str]]
 
 
@@ -75,7 +84,7 @@ def translation_job(
         tokenizer,
         _optimizers(model, recipe),
         batch_loss,
-        schedule=lambda done: min(done / 0.02, 1, (1 - done) / 0.6),
+        schedule=lambda done: min(done / 0.02, 1, (1 - done) / 0.7),
         validate=lambda: translation_loss(model, held_out),
         data_sha256=hashlib.sha256("\n".join(english + french).encode()).hexdigest(),
     )
@@ -97,6 +106,12 @@ def translation_loss(model: EncoderDecoder, batches: Batches) -> float:
 @torch.no_grad()
 def _fresh_model(config: Config, counts: Tensor, recipe: Recipe) -> EncoderDecoder:
     model = EncoderDecoder(config)
+    # Tokens enter the stream large, and a low final gain keeps the tied head's logits small.
+    nn.init.normal_(model.head.weight, std=0.15)
+    model.decoder.get_parameter("final_norm.gain").fill_(0.5)
+    for name, weight in model.named_parameters():
+        if ".output." in name or ".contract." in name:  # so each block starts as the identity
+            weight.zero_()
     # The head starts out knowing how common each token is, which saves the first steps.
     shares = counts / counts.sum() + recipe.smoothing / counts.count_nonzero()
     model.head.bias.copy_(shares.log().masked_fill(counts == 0, NEVER))
@@ -107,12 +122,14 @@ def _fresh_model(config: Config, counts: Tensor, recipe: Recipe) -> EncoderDecod
     return model
 
 
-def _optimizers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    named = dict(model.named_parameters())
-    matrices = [named.pop(n) for n, p in list(named.items()) if p.ndim == 2 and "blocks" in n]
+def _optimizers(model: EncoderDecoder, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    stacks = [*model.encoder.parameters(), *model.decoder.parameters()]
+    matrices = [p for p in stacks if p.ndim == 2]
+    others: list[dict[str, Any]] = [
+        {"params": model.embedding.parameters(), "weight_decay": recipe.weight_decay},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
     return [
-        Muon(matrices, recipe.matrix_rate, 0.9, recipe.weight_decay),
-        torch.optim.AdamW(
-            named.values(), recipe.table_rate, (0.9, 0.98), weight_decay=0, fused=True
-        ),
+        Muon(matrices, recipe.matrix_rate, 0.9, recipe.weight_decay, steps=3),
+        torch.optim.AdamW(others, recipe.table_rate, betas=(0.9, 0.98), fused=True),
     ]
