@@ -99,7 +99,8 @@ class CachedDecoder:
         """Keep these rows of the batch, in this order and with repeats, as beam search must."""
         for module in self.stack.modules():
             if isinstance(module, _CachedAttention) and module.length:
-                module.k, module.v = module.k[rows], module.v[rows]
+                # Copies whole rows, which is several times faster than `k[rows]`.
+                module.k, module.v = module.k.index_select(0, rows), module.v.index_select(0, rows)
         if self.memory is not None and not self.length:
             self.memory = self.memory[rows]
         if self.memory_mask is not None:
