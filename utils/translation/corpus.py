@@ -102,7 +102,7 @@ class Batches:
             target = len(self.targets[i])
             return target, len(self.sources[i]) * (-1) ** target
 
-        shuffler = torch.Generator().manual_seed(self.seed * 1_000_003 + epoch)
+        shuffler = torch.Generator().manual_seed((self.seed * 1_000_003 + epoch) % 2**63)
         order = torch.randperm(len(self.targets), generator=shuffler).tolist()
         plan: list[list[int]] = [[]]
         for i in sorted(order, key=lengths):

@@ -73,13 +73,13 @@ def beam_search(
     `length_penalty`, counting the end token. A sentence is done when nothing left in its beam
     could overtake its best ending.
     """
-    if beam < 1 or alpha < 0:
+    if not (beam >= 1 and alpha >= 0):
         raise ValueError(f"beam must be 1 or more and alpha 0 or more, not {beam} and {alpha}.")
     decoder = CachedDecoder(model, max(limits) + 1, *model.encode(source))
     written: list[list[int]] = [[] for _ in limits]
     active = torch.arange(len(source), device=source.device)
     room = source.new_tensor(limits)
-    best = torch.full((len(source),), -math.inf, device=source.device)
+    best = torch.full((len(source),), -math.inf).to(model.head.weight)
     # One hypothesis each to begin with: copies of it would fill the beam with the same token.
     scores = torch.zeros_like(best)[:, None]
     texts = source.new_full((len(source), 1), start_id)  # a row for each hypothesis

@@ -28,8 +28,11 @@ def translate(
     """
     if isinstance(sentences, str):
         raise ValueError("translate takes a list of sentences: put this one in square brackets.")
-    if not isinstance(tokenizer, BPETokenizer):
-        raise ValueError("This model has no start and end tokens: use a translation checkpoint.")
+    if not isinstance(tokenizer, BPETokenizer) or model.config.pad_id != tokenizer.pad_id:
+        raise ValueError(
+            "This model was not made with start, end and padding tokens: "
+            "use one from `course train --preset translation`."
+        )
     if not 1 <= beam <= ROWS:
         raise ValueError(f"The beam must lie between 1 and {ROWS}, not {beam}.")
     context = model.config.context
