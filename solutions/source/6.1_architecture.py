@@ -1,0 +1,682 @@
+# %% [markdown]
+r"""
+# 6.1 The architecture
+
+A language model does one small thing. Given the start of a text, it says how likely each possible
+continuation is. Everything else, from finishing a sonnet to answering a question, comes from doing
+that again and again. The **Transformer** is the design of neural network that most such models use.
+
+Over six lessons you will build one and train it on Shakespeare, on an ordinary laptop. In this first
+lesson we put the whole model together from PyTorch's ready-made layers, and watch a text pass through
+it. The later lessons replace those layers, one at a time, with your own.
+
+**You will be able to**
+
+- name the stages of a Transformer, and give the shape of the tensor at each;
+- read a model's output as probabilities, and make it write;
+- say where its parameters are;
+- tell the three families of Transformer apart by their masks.
+
+It takes about 90 minutes. You need Python, and to have trained some small network in PyTorch before.
+
+**How the exercises work.** Run each cell in turn with Shift+Enter. An exercise is a function with a
+gap in it. Fill the gap, run the cell, and run the `check` below it, which tells you what is wrong if
+anything is. You can skip any exercise: later cells ask `my.use` for your answer, and get the
+course's own version, the **reference**, until yours passes. Save the notebook when you finish,
+because later lessons read your answers from it.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("6.1", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
+from utils.viz import diagrams, plots
+
+# %% [markdown]
+r"""
+## Text as numbers
+
+Our text is *Tiny Shakespeare*, about a megabyte of scenes from the plays. A body of text used for
+training is called a **corpus**.
+"""
+
+# %%
+text = my.shakespeare()
+symbols = "".join(sorted(set(text)))
+print(f"{len(text):,} characters, of {len(symbols)} kinds: {symbols!r}\n")
+print(text[:147])
+
+# %% [markdown]
+r"""
+The 1,115,394 characters are of only 65 kinds, counting the space and the line end. (The only digit
+is `3`.) A network cannot take characters, so we number them. A piece of text that the model treats
+as a unit is a **token**, the list of all possible tokens is the **vocabulary**, and a token's place
+in that list is its **id**. For us a token is one character. Lesson 6.2 looks at other choices.
+
+### Exercise 1: encode
+
+Write `encode(text, symbols)`. It returns a list with the id of each character of `text`: its index
+in the string `symbols`, counting from 0. Every character of the text is in `symbols`.
+"""
+
+
+# %%
+def encode(text, symbols):
+    """Return the list of ids of the characters of `text`."""
+    ### BEGIN SOLUTION
+    return [symbols.index(character) for character in text]
+    ### END SOLUTION
+
+
+# %%
+check("encode", encode)
+
+# %% [markdown]
+r"""
+### Exercise 2: decode
+
+Write the reverse. `decode(ids, symbols)` takes a list of ids and returns one string.
+"""
+
+
+# %%
+def decode(ids, symbols):
+    """Return the text that `ids` stands for."""
+    ### BEGIN SOLUTION
+    return "".join(symbols[i] for i in ids)
+    ### END SOLUTION
+
+
+# %%
+check("decode", decode)
+
+# %%
+to_ids, to_text = my.use("encode", "decode")
+
+
+def as_batch(text):
+    """Return a batch that holds one text: a tensor of ids of shape (1, time)."""
+    return torch.tensor([to_ids(text, symbols)])
+
+
+print(to_ids("First Citizen", symbols))
+print(to_text([18, 47, 56, 57, 58], symbols))
+
+# %% [markdown]
+r"""
+The letter `i` is 47 all three times. The number itself means nothing: `j` is 48, and is no more like
+`i` than `z` is. What a character is like is something that the model must learn.
+
+## The whole model
+
+Here is the road from ids to a prediction. Shapes are written as `(batch, time, ...)`, where *batch*
+counts the texts that are processed together and *time* counts the tokens of each.
+"""
+
+# %%
+diagrams.pipeline()
+
+# %% [markdown]
+r"""
+An **embedding** is a table with a row of learned numbers for each thing that it describes. One table
+turns each id into a vector of 64 numbers, which is our model's **width**. A second turns each
+*position* into such a vector, and the two are added. The position table has 64 rows too, so the model
+can read at most 64 tokens at a time. That limit is its **context**.
+
+Then come three **blocks**, alike in form but each with its own weights. A block has two steps. In
+**attention**, each token gathers information from other tokens. In the **feed-forward network**, each
+token works on its own vector, alone. Attention is the only place in the whole model where tokens
+meet.
+
+At the end a **norm** brings each vector to a standard size, and a linear layer, the **head**, turns
+it into 65 scores, one for each character that might come next. These raw scores are the **logits**.
+
+PyTorch has all of this in stock. It calls a block a `TransformerEncoderLayer`.
+"""
+
+
+# %%
+class StockModel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tok_emb = nn.Embedding(65, 64)  # a row for each character
+        self.pos_emb = nn.Embedding(64, 64)  # a row for each position
+        block = nn.TransformerEncoderLayer(
+            64, 4, 256, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
+        )
+        self.blocks = nn.TransformerEncoder(block, num_layers=3, enable_nested_tensor=False)
+        self.ln_f = nn.LayerNorm(64)
+        self.head = nn.Linear(64, 65)
+
+    def embed(self, ids):
+        return self.tok_emb(ids) + self.pos_emb(torch.arange(ids.shape[1]))
+
+    def forward(self, ids):
+        mask = nn.Transformer.generate_square_subsequent_mask(ids.shape[1])
+        return self.head(self.ln_f(self.blocks(self.embed(ids), mask=mask)))
+
+
+torch.manual_seed(0)
+model = StockModel().eval().requires_grad_(False)  # we only look at it today
+
+# %% [markdown]
+r"""
+Take the block's arguments on trust for now. The 4 is how many attentions run side by side (6.3), and
+256 is the width inside the feed-forward network (6.4). The **mask** stops each token from looking at
+later ones, and we return to it below.
+
+**Predict.** The prompt in the next cell has 32 characters. What shape goes into the second block, and
+what shape comes out of the head?
+"""
+
+# %%
+prompt = "First Citizen:\nBefore we proceed"
+ids = as_batch(prompt)
+print(f"{'ids':<12}{tuple(ids.shape)}")
+
+x = model.embed(ids)
+print(f"{'embeddings':<12}{tuple(x.shape)}")
+for number, block in enumerate(model.blocks.layers, 1):
+    x = block(x, src_mask=nn.Transformer.generate_square_subsequent_mask(32))
+    print(f"{f'block {number}':<12}{tuple(x.shape)}")
+
+logits = model.head(model.ln_f(x))
+print(f"{'logits':<12}{tuple(logits.shape)}")
+
+# %% [markdown]
+r"""
+A block returns the shape that it was given, which is why any number of them can be stacked. And the
+head gives 32 sets of logits, not one. Position 0 predicts what follows `F`, position 1 what follows
+`Fi`, and so on. One pass through the model makes a prediction at every position, so in training each
+window of text supplies 64 examples for the price of one.
+
+### Why not read one token at a time?
+
+Before 2017, most language models were **recurrent**. A recurrent network reads from left to right and
+carries a single vector, its state, which it updates at each token. Everything that it knows of the
+past must be in that vector.
+"""
+
+# %%
+diagrams.recurrence_and_attention()
+
+# %% [markdown]
+r"""
+That has three costs. A word reaches one fifty places later only by surviving fifty updates, and the
+training signal must survive the same trip backwards. The state has one size, however much there is to
+remember. And the fiftieth step cannot start until the forty-ninth is done, which wastes hardware that
+is built to do thousands of things at once.
+
+Attention removes all three: any token reads any earlier one in a single step, every token's vector
+stays available, and all positions are computed together. It has a price of its own. Every token is
+compared with every other, so a text twice as long costs attention four times as much.
+
+## Reading the output
+
+Logits can be any numbers. The **softmax** turns them into probabilities: it raises $e$ to the power of
+each, and divides by the total, so that they are positive and add up to 1.
+
+### Exercise 3: find the bug
+
+`next_probabilities(model, ids)` should return, for each text of a batch, the probabilities of the
+character that follows the *whole* text: a tensor of shape `(batch, vocabulary)`. The version below
+runs, and returns good-looking probabilities of the right shape. They answer the wrong question. Mend
+it.
+"""
+
+
+# %%
+def next_probabilities(model, ids):
+    """Return the probability of each possible next token, for each text in `ids`."""
+    logits = model(ids)  # (batch, time, vocabulary)
+    ### BEGIN SOLUTION
+    ### BUG: return logits[:, 0].softmax(dim=-1)
+    return logits[:, -1].softmax(dim=-1)
+    ### END SOLUTION
+
+
+# %%
+check("next_probabilities", next_probabilities)
+
+# %% [markdown]
+r"""
+Our model's weights are still random. For comparison we load one of the same design that has been
+trained on the corpus for a minute or two, as yours will be in 6.6.
+
+**Predict.** What should follow `Before we proceed`? And how sure will the untrained model be of its own
+favourite?
+"""
+
+# %%
+predict = my.use("next_probabilities")
+trained, _ = load_checkpoint(SHAKESPEARE_MODEL)
+trained.requires_grad_(False)
+
+guesses = {"untrained": predict(model, ids)[0], "trained": predict(trained, ids)[0]}
+for name, p in guesses.items():
+    top = p.topk(5)
+    pairs = zip(top.indices, top.values, strict=True)
+    print(f"{name:<10}", "  ".join(f"{symbols[i]!r} {chance:.3f}" for i, chance in pairs))
+
+caption = "The ten likeliest characters after “Before we proceed”. ␣ is a space and ↵ a line end."
+plots.token_bars(guesses, symbols, caption)
+
+# %% [markdown]
+r"""
+The untrained model favours `i`, at 0.065, for no reason but its random weights. The trained one knows
+that a word has probably just ended.
+
+We can put a number on how undecided a model is. Call $-\ln p$ the **surprise** of an outcome that had
+probability $p$. A certain outcome carries none, and a rare one carries a lot. The **entropy** of a
+distribution is its average surprise:
+
+$$H = -\sum_i p_i \ln p_i$$
+
+With the natural logarithm, its unit is the **nat**. A fair coin has
+$-(\frac12 \ln \frac12 + \frac12 \ln \frac12) = \ln 2$ nats, and in general $n$ equal chances have
+$\ln n$, the most that $n$ outcomes can have.
+
+### Exercise 4: entropy
+
+Write `entropy(p)`. `p` is a one-dimensional tensor of probabilities that add up to 1. Return the
+entropy in nats, as a number or a tensor with no axes. Some probabilities may be exactly 0, and those
+add nothing to the sum.
+"""
+
+
+# %%
+def entropy(p):
+    """Return the entropy, in nats, of the distribution `p`."""
+    ### BEGIN SOLUTION
+    possible = p[p > 0]  # 0 * log(0) would be NaN
+    return -(possible * possible.log()).sum()
+    ### END SOLUTION
+
+
+# %%
+check("entropy", entropy)
+
+# %%
+uncertainty = my.use("entropy")
+
+print(f"65 equal chances  {math.log(65):.3f} nats")
+for name, p in guesses.items():
+    print(f"{name:<17} {uncertainty(p):.3f} nats")
+
+# %% [markdown]
+r"""
+At 4.024 nats against a ceiling of 4.174, the untrained model is barely different from a 65-sided die.
+That is the right place to start, since it knows nothing.
+
+To make a model write, we draw one character at random by its probabilities, add it to the text, and
+ask again. The loop is five lines long.
+"""
+
+
+# %%
+def write(model, prompt, length):
+    ids = as_batch(prompt)
+    for _ in range(length):
+        p = predict(model, ids[:, -64:])  # the model can read only its context
+        ids = torch.cat([ids, torch.multinomial(p, num_samples=1)], dim=1)
+    return to_text(ids[0].tolist(), symbols)
+
+
+torch.manual_seed(0)
+print(write(model, "ROMEO:\n", 100))
+print("-" * 60)
+print(write(trained, "ROMEO:\n", 250))
+
+# %% [markdown]
+r"""
+The same design and the same loop, with different weights. The trained model is no poet, but it has
+picked up speakers' names in capitals, lines of about the right length, punctuation, and many real
+words, from nothing but guessing the next character. Try a prompt of your own, made of the 65 symbols.
+
+## Where the parameters are
+
+The numbers that training adjusts are the model's **parameters**, or weights. PyTorch keeps them in
+tensors with dotted names, such as `blocks.layers.0.linear1.weight`, and `model.named_parameters()`
+yields each name with its tensor.
+
+### Exercise 5: count parameters by part
+
+Write `count_parameters(model, part)`. It returns how many numbers there are in all the parameters whose
+name contains the string `part`, anywhere in it. The empty string is in every name, so it counts the
+whole model.
+"""
+
+
+# %%
+def count_parameters(model, part):
+    """Return the total size of the parameters that have `part` in their name."""
+    ### BEGIN SOLUTION
+    return sum(weight.numel() for name, weight in model.named_parameters() if part in name)
+    ### END SOLUTION
+
+
+# %%
+check("count_parameters", count_parameters)
+
+# %% [markdown]
+r"""
+**Predict.** The paper that introduced the Transformer is called *Attention Is All You Need*. What share
+of our model is attention?
+"""
+
+# %%
+count = my.use("count_parameters")
+
+parts = {
+    "embedding": count(model, "_emb"),
+    "attention": count(model, "self_attn"),
+    "feed-forward": count(model, "linear"),
+    "norm": count(model, "norm") + count(model, "ln_f"),
+    "head": count(model, "head"),
+}
+total = count(model, "")
+print(f"{total:,} parameters in all")
+for name in ("feed-forward", "attention"):
+    print(f"{name}: {parts[name]:,} ({parts[name] / total:.1%})")
+plots.parameter_bars(parts, "The feed-forward networks hold twice as many parameters as attention.")
+
+# %% [markdown]
+r"""
+Less than a third. Of 162,561 parameters, attention has 49,920 (30.7%) and the feed-forward networks
+have 99,264 (61.1%). That ratio of one to two is set by the design of the block, so it holds roughly in
+models a million times larger too.
+
+## Who may look at whom
+
+If position 5 is to predict the token at position 6, it must not be allowed to look at it. A mask is a
+grid with a row for each token that looks and a column for each token that is looked at. In this course
+**True means "may attend"**. The mask that hides the future is called **causal**.
+
+### Exercise 6: the causal mask
+
+Write `causal_mask(n)`. It returns a tensor of shape `(n, n)` and dtype `torch.bool`, in which entry
+`[i, j]` is True when position `i` may attend to position `j`. A position may attend to itself and to
+every earlier one.
+"""
+
+
+# %%
+def causal_mask(n):
+    """Return the (n, n) mask that lets each position see itself and its past."""
+    ### BEGIN SOLUTION
+    return torch.ones(n, n, dtype=torch.bool).tril()
+    ### END SOLUTION
+
+
+# %%
+check("causal_mask", causal_mask)
+
+# %% [markdown]
+r"""
+PyTorch's stock layers use the opposite convention, and read True as "blocked". So whenever we hand one
+of them a mask of ours, we flip it with `~`. Forgetting that is a classic bug, and it raises no error.
+
+Let us test that the mask does its job. Two texts differ only in their last letter.
+
+**Predict.** How much will the logits at position 0 differ between them, with the mask and without?
+"""
+
+# %%
+make_mask = my.use("causal_mask")
+
+for name, mask in {"no mask": None, "causal mask": ~make_mask(16)}.items():
+    dead, deaf = (
+        model.head(model.ln_f(model.blocks(model.embed(as_batch(line)), mask=mask)))
+        for line in ("the king is dead", "the king is deaf")
+    )
+    print(f"{name}: the logits at position 0 differ by up to {(dead - deaf)[0, 0].abs().max():.4f}")
+
+# %% [markdown]
+r"""
+Without a mask, the last letter reaches all the way back and moves the first position's logits by
+0.0954. With the mask, the difference is exactly zero.
+
+Neither is wrong. They are different kinds of model, and the mask is nearly all that separates the three
+**families** of Transformer.
+"""
+
+# %%
+english, french = ["the", "king", "is", "dead"], ["le", "roi", "est"]
+everything = torch.ones(4, 4, dtype=torch.bool)
+grids = {
+    "encoder (BERT)": (everything, english, english),
+    "decoder (GPT)": (make_mask(4), english, english),
+    "cross-attention": (everything[:3], french, english),
+}
+caption = "Filled: the row may look at the column. An encoder-decoder such as T5 uses all three."
+plots.mask_grids(grids, caption)
+
+# %% [markdown]
+r"""
+An **encoder**, such as BERT, lets every token see every other. It is trained to fill in tokens that
+have been blanked out, and it suits tasks in which the whole text is given, such as classifying or
+searching. It is not trained to write from left to right.
+
+A **decoder**, such as GPT, uses the causal triangle, and is trained to predict the next token. Our model
+is one, despite the name of the PyTorch class that it is made from.
+
+An **encoder-decoder**, such as T5 or the original Transformer, has one of each. The encoder reads a
+*source* text, say in English. The decoder writes a *target* text, say in French, and it has an extra
+attention step that looks from the target into the source. That is **cross-attention**, and its grid is
+a rectangle.
+
+**Predict.** With 10 source tokens and 7 target tokens, how many vectors come out? If we change the last
+source token, which of them change? And if we change the last target token?
+"""
+
+# %%
+torch.manual_seed(0)
+translator = nn.Transformer(64, 4, 2, 2, 256, dropout=0.0, batch_first=True).eval()
+source, target = torch.randn(1, 10, 64), torch.randn(1, 7, 64)  # as if already embedded
+
+
+def with_new_last_token(x):
+    return torch.cat([x[:, :-1], torch.randn(1, 1, 64)], dim=1)
+
+
+before = translator(source, target, tgt_mask=~make_mask(7))
+print("output shape:", tuple(before.shape))
+for side, inputs in {
+    "source": (with_new_last_token(source), target),
+    "target": (source, with_new_last_token(target)),
+}.items():
+    moved = (translator(*inputs, tgt_mask=~make_mask(7)) - before)[0].abs().amax(dim=-1) > 1e-5
+    print(f"a new last {side} token changes positions", moved.nonzero().flatten().tolist())
+
+# %% [markdown]
+r"""
+There is one output for each target token. All seven depend on the end of the source, through the
+rectangle, and only the last depends on the end of the target, because of the triangle.
+
+## The residual stream
+
+A block does not replace a token's vector. Each of its two steps computes a correction and *adds* it:
+`x = x + attention(x)`, then `x = x + feed_forward(x)`, leaving out the norms. So it helps to picture
+each token as having a lane that runs the length of the model, which the steps read from and write to.
+These lanes are the **residual stream**.
+"""
+
+# %%
+diagrams.residual_stream()
+
+# %% [markdown]
+r"""
+We can watch context seep into a lane. `good lord` and `evil lord` end in the same character at the same
+position, so their last vectors start out identical. To compare two vectors we use the **cosine** of the
+angle between them, which is 1 when they point the same way and 0 when they are unrelated.
+"""
+
+# %%
+x = model.embed(torch.cat([as_batch("good lord"), as_batch("evil lord")]))
+print(f"before the blocks  {F.cosine_similarity(x[0, -1], x[1, -1], dim=0):.3f}")
+for number, block in enumerate(model.blocks.layers, 1):
+    x = block(x, src_mask=~make_mask(9))
+    print(f"after block {number}      {F.cosine_similarity(x[0, -1], x[1, -1], dim=0):.3f}")
+
+# %% [markdown]
+r"""
+The cosine goes 1.000, 0.997, 0.989, 0.978. Each block mixes in a little more of the first word, and yet
+the vector remains mostly what it was, because blocks only add to it. These weights are random, so the
+drift means nothing so far. It shows that there is a path for training to use. We repeat the experiment
+on your trained model in 6.6.
+
+## What has changed since 2017
+
+Surprisingly little. Put the first Transformer beside a large model of today and you would recognise
+every part.
+
+| | 2017 | Our model | Many recent models | Lesson |
+| --- | --- | --- | --- | --- |
+| Family | encoder-decoder | decoder | decoder | 6.5 |
+| Positions | fixed waves, added | a learned table, added | rotations, inside attention | 6.2, 6.3 |
+| The norm comes | after each step | before each step | before each step | 6.4 |
+| Feed-forward activation | ReLU | GELU | gated | 6.4 |
+
+The last column says where each is explained. Some of the changes cost nothing at all. Moving the norm,
+for instance, leaves the block exactly the same size.
+"""
+
+# %%
+for name, norm_first in {"norm before": True, "norm after": False}.items():
+    layer = nn.TransformerEncoderLayer(64, 4, 256, norm_first=norm_first)
+    print(f"{name}: {count(layer, ''):,} parameters")
+
+# %% [markdown]
+r"""
+Both have 49,984 parameters. In 6.4 you will see that they train very differently.
+
+## Not only text
+
+Look at the pipeline again. Only its two ends know about characters. The blocks take a sequence of
+vectors, and do not care where those came from. To give them a picture, we cut it into small squares,
+called **patches**, and treat each patch as a token.
+
+### Exercise 7: cut an image into patches
+
+Write `patchify(images, size)`, from `(batch, height, width)` to `(batch, patches, size * size)`. Both
+sides are multiples of `size`, but they may differ. Patches come in reading order, left to right and then
+top to bottom, and so do the pixels within a patch. With `size=2`:
+
+```
+0 1 2 3    becomes    [0, 1, 4, 5]
+4 5 6 7               [2, 3, 6, 7]
+```
+
+Loops will do. It can also be done with two calls to `reshape` and one to `transpose`.
+"""
+
+
+# %%
+def patchify(images, size):
+    """(batch, height, width) -> (batch, patches, size * size)"""
+    ### BEGIN SOLUTION
+    batch, height, width = images.shape
+    grid = images.reshape(batch, height // size, size, width // size, size)
+    grid = grid.transpose(2, 3)  # (batch, patch row, patch column, size, size)
+    return grid.reshape(batch, -1, size * size)
+    ### END SOLUTION
+
+
+# %%
+check("patchify", patchify)
+
+# %%
+cut = my.use("patchify")
+
+image = my.picture()
+patches = cut(image[None], 7)[0]
+tokens = nn.Linear(49, 64)(patches)[None]  # takes the place of the token table
+print("image        ", tuple(image.shape))
+print("as a grid    ", tuple(patches.reshape(4, 4, 7, 7).shape))
+print("as a sequence", tuple(patches.shape))
+print("embedded     ", tuple(tokens.shape))
+print("after a block", tuple(model.blocks.layers[0](tokens).shape))
+plots.image_patches(image, patches, "A picture of a boot becomes a sequence of 16 tokens.")
+
+# %% [markdown]
+r"""
+The block that read Shakespeare took the boot without complaint. Add position vectors, stack some blocks
+with no mask, and that is a Vision Transformer. Sound can be cut into short slices in the same way. And
+since all of these end as vectors of one width, patches and words can sit in the same sequence and attend
+to each other, which is how many models that discuss pictures work.
+
+## The road ahead
+"""
+
+# %%
+diagrams.module_map()
+
+# %% [markdown]
+r"""
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Token, vocabulary, id | A unit of text, the list of all such units, and a place in that list |
+| Embedding | A learned vector for a token or a position |
+| Width, context | The length of each token's vector, and the most tokens that a model reads at once |
+| Block | Attention between tokens, then a feed-forward network on each |
+| Logits | The head's raw scores, which the softmax turns into probabilities |
+| Entropy | Average surprise, in nats |
+| Causal mask | The rule that a position sees only itself and its past |
+| Residual stream | Each token's vector on its way through the model, to which every step adds |
+
+## Recap
+
+A Transformer embeds tokens and their positions, refines the vectors with a stack of blocks, and scores
+every possible next token at every position. Writing is that, in a loop. The mask decides whether the
+stack is an encoder or a decoder.
+
+<details><summary>A batch of 8 texts of 20 characters goes into our model. What shape comes out, and how many predictions is that?</summary>
+
+(8, 20, 65). Each of the 20 positions of each of the 8 texts has its own prediction.
+
+</details>
+
+<details><summary>If attention were removed from every block, what could the model still learn?</summary>
+
+Only which character tends to follow which, and at which position. Attention is the one step in which a
+token hears about any other.
+
+</details>
+
+<details><summary>Why can we not train a next-token predictor without the causal mask?</summary>
+
+Each position could look at the next token and copy it. Its predictions would be perfect in training, and
+useless in writing, where the next token does not exist yet. You will try it in 6.6.
+
+</details>
+
+<details><summary>You double the context. Which of the model's parameters change in number?</summary>
+
+Only the position table. The blocks apply the same weights at every position, so they work on any length.
+
+</details>
+
+## Further reading
+
+- Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017): the Transformer.
+- Devlin and others, [BERT](https://arxiv.org/abs/1810.04805) (2018): the encoder family.
+- Dosovitskiy and others, [An Image is Worth 16x16 Words](https://arxiv.org/abs/2010.11929) (2020): patches as tokens.
+- Elhage and others, [A Mathematical Framework for Transformer Circuits](https://transformer-circuits.pub/2021/framework/index.html) (2021): the residual stream.
+
+Save this notebook, then go on to [6.2 Tokens, embeddings and positions](6.2_tokens_and_embeddings.ipynb),
+where you build the way in.
+"""

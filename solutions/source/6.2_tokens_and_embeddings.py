@@ -1,0 +1,638 @@
+# %% [markdown]
+r"""
+# 6.2 Tokens, embeddings and positions
+
+The blocks of a Transformer work on vectors. This lesson builds everything that comes before them, which
+means answering three questions. Into what pieces should a text be cut? How does a piece become a vector?
+And how does that vector say where in the text it stands?
+
+**You will be able to**
+
+- weigh characters, words and subwords against each other;
+- train a byte-pair tokenizer from scratch, and encode any text with it;
+- explain what an embedding table can and cannot know;
+- supply positions in two ways, learned and sinusoidal.
+
+It takes about 90 minutes. The last exercise is the first part of the model that you will train in 6.6.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("6.2", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+import math
+import re
+from collections import Counter
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
+from utils.tokenizers import BPETokenizer
+from utils.viz import diagrams, plots
+
+text = my.shakespeare()
+
+# %% [markdown]
+r"""
+## Characters or words?
+
+A **tokenizer** cuts a text into tokens and numbers them. In 6.1 we cut at every character. The obvious
+alternative is to cut at words, which carry more meaning each. To compare the two fairly, we build each
+vocabulary from the first 90% of the corpus, and try it on the last 10%, which stands for text that the
+model will meet later.
+
+**Predict.** A million characters of Shakespeare is a lot of words. Will the last tenth hold any that the
+first nine did not?
+"""
+
+# %%
+cut = len(text) * 9 // 10
+known, held_out = text[:cut], text[cut:]
+
+
+def words(text):
+    """Cut a text into words, single punctuation marks and line ends."""
+    return re.findall(r"\w+|[^\w ]", text)
+
+
+print(f"{'':<11}{'vocabulary':>11}{'held-out tokens':>17}{'never seen':>12}")
+for name, split in {"characters": list, "words": words}.items():
+    vocabulary, tokens = set(split(known)), split(held_out)
+    unseen = [token for token in tokens if token not in vocabulary]
+    print(f"{name:<11}{len(vocabulary):>11,}{len(tokens):>17,}{len(unseen):>12,}")
+print("commonest unseen words:", [word for word, _ in Counter(unseen).most_common(6)])
+
+# %% [markdown]
+r"""
+Each choice is bad in its own way. Characters need a vocabulary of only 65, and nothing new turns up. But
+the held-out text is 111,540 tokens long, and length is expensive: attention's cost grows with its
+square, and a context of 64 characters holds barely a dozen words.
+
+Words make the text between three and four times shorter. In return the vocabulary grows to WORDVOCAB,
+each entry with a row of parameters to learn, most of them from a handful of examples. Worse, WORDUNSEEN of
+the held-out tokens have no id at all. A new play brings new names, and no list of words is ever
+complete. Nor does the model get any hint that `king` and `kings` are related.
+
+What we want lies in between: whole tokens for common words, and smaller pieces from which to spell the
+rare ones. Such pieces are called **subwords**.
+
+## Byte-pair encoding
+
+The usual way to find them is **byte-pair encoding** (BPE). It needs no knowledge of the language.
+
+1. Start with a vocabulary of the smallest possible pieces.
+2. Find the pair of neighbouring tokens that is commonest in the corpus.
+3. Add that pair to the vocabulary as one new token, and replace it everywhere. This is a **merge**.
+4. Repeat from step 2 until the vocabulary is as large as you want.
+
+Try it on `banana band`. The pair `a n` comes three times, more than any other, so the first merge gives
+`b an an a ␣ b an d`. Now `b an` comes twice, and the second merge gives `ban an a ␣ ban d`. Eleven
+tokens have become six, and a merged token has itself been merged.
+
+For the smallest pieces we take **bytes**. Unicode has over a hundred thousand characters, but the UTF-8
+encoding spells each of them with one to four bytes, and there are only 256 of those.
+"""
+
+# %%
+for sample in ["ban", "é", "王", "👑"]:
+    print(sample, list(sample.encode("utf-8")))
+
+# %% [markdown]
+r"""
+So ids 0 to 255 are the bytes, no text in any script can contain an unknown token, and the merges take the
+ids from 256 upwards. You will now write the two halves of the training loop.
+
+### Exercise 1: count the pairs
+
+Write `pair_counts(ids)`. Given a list of ids, it returns a dictionary (a `Counter` is fine) from each pair
+of neighbours, as a tuple, to the number of times that it occurs. Order matters, and overlapping pairs all
+count: `[7, 7, 7]` gives `{(7, 7): 2}`. A list of fewer than two ids has no pairs.
+"""
+
+
+# %%
+def pair_counts(ids):
+    """Return {(left, right): count} for the neighbouring pairs in `ids`."""
+    ### BEGIN SOLUTION
+    return Counter((ids[i], ids[i + 1]) for i in range(len(ids) - 1))
+    ### END SOLUTION
+
+
+# %%
+check("pair_counts", pair_counts)
+
+# %% [markdown]
+r"""
+### Exercise 2: merge a pair
+
+Write `bpe_merge(ids, pair, new_id)`. It returns a new list in which every occurrence of the tuple `pair`
+is replaced by `new_id`. Work from the left, and use no token twice: merging `(7, 7)` into 8 turns
+`[7, 7, 7]` into `[8, 7]`. Leave `ids` as it was.
+"""
+
+
+# %%
+def bpe_merge(ids, pair, new_id):
+    """Return `ids` with each occurrence of `pair` replaced by `new_id`."""
+    ### BEGIN SOLUTION
+    merged, i = [], 0
+    while i < len(ids):
+        if tuple(ids[i : i + 2]) == pair:
+            merged.append(new_id)
+            i += 2
+        else:
+            merged.append(ids[i])
+            i += 1
+    return merged
+    ### END SOLUTION
+
+
+# %%
+check("bpe_merge", bpe_merge)
+
+# %% [markdown]
+r"""
+That is all that training takes. We keep two records as we go: `merges` maps each pair to its new id, in
+the order of learning, and `pieces` maps each id to the bytes that it stands for.
+
+**Predict.** Which pair of characters is the commonest in English verse? Remember that the space is one.
+"""
+
+# %%
+count_pairs, merge = my.use("pair_counts", "bpe_merge")
+
+ids = list(text[:20_000].encode("utf-8"))
+merges, pieces = {}, {byte: bytes([byte]) for byte in range(256)}
+for new_id in range(256, 256 + 60):
+    counts = count_pairs(ids)
+    pair = max(sorted(counts), key=counts.get)  # on a tie, the smallest pair
+    ids = merge(ids, pair, new_id)
+    merges[pair], pieces[new_id] = new_id, pieces[pair[0]] + pieces[pair[1]]
+
+learned = [pieces[i].decode() for i in merges.values()]
+print("the first merges:", learned[:10])
+print("the longest:     ", sorted(learned, key=len)[-6:])
+print(f"20,000 bytes have become {len(ids):,} tokens")
+
+# %% [markdown]
+r"""
+The first merge is `e` followed by a space. Sixty merges are enough to find whole common words, and to
+remove over a third of the tokens.
+
+Now a new text arrives. How do we encode it? It is tempting to run the same loop, merging whatever is
+commonest in the new text. But the model has learned what each token means from the corpus, and must get a
+word in the pieces that it saw there. So encoding counts nothing. It replays the merges, earliest first. A
+merge's place in that order is its **rank**.
+
+The order matters whenever two merges want the same token. If `b c` was learned before `a b`, then `abc`
+becomes `a bc`, although `a b` comes first in the text.
+
+### Exercise 3: encode by rank
+
+Write `bpe_encode(text, merges)`. Start from the UTF-8 bytes of the string `text`, apply the merges in the
+order in which they were learned, and return the list of ids. `merges` maps each pair to its new id, and
+holds them in that order, so the ids rise. You may call your `bpe_merge`.
+"""
+
+
+# %%
+def bpe_encode(text, merges):
+    """Return the ids of `text`."""
+    ### BEGIN SOLUTION
+    ids = list(text.encode("utf-8"))
+    for pair, new_id in merges.items():
+        ids = bpe_merge(ids, pair, new_id)
+    return ids
+    ### END SOLUTION
+
+
+# %%
+check("bpe_encode", bpe_encode)
+
+# %% [markdown]
+r"""
+### Exercise 4: find the bug
+
+`bpe_decode(ids, pieces)` should turn ids back into a string, where `pieces[i]` holds the bytes of token
+`i`. A model can write bytes that are not valid UTF-8, for instance by stopping in the middle of a
+character, and those should become the replacement character `�`, as `errors="replace"` arranges. The
+version below is perfect on all of Shakespeare, and ruins French. Mend it.
+"""
+
+
+# %%
+def bpe_decode(ids, pieces):
+    """Return the text that `ids` stands for."""
+    ### BEGIN SOLUTION
+    ### BUG: return "".join(pieces[i].decode("utf-8", errors="replace") for i in ids)
+    return b"".join(pieces[i] for i in ids).decode("utf-8", errors="replace")
+    ### END SOLUTION
+
+
+# %%
+check("bpe_decode", bpe_decode)
+
+# %%
+to_ids, to_text = my.use("bpe_encode", "bpe_decode")
+
+for sample in ["and the people", "le café du roi 👑"]:
+    encoded = to_ids(sample, merges)
+    print(
+        f"{len(sample)} characters, {len(encoded):2} tokens, back to {to_text(encoded, pieces)!r}"
+    )
+
+# %% [markdown]
+r"""
+Both come back whole, though the tokenizer has never met an accent or an emoji. What differs is the cost.
+Text that resembles the corpus shrinks, and foreign text can take more tokens than it has characters. The
+same happens with large models, where a language that was rare in the tokenizer's corpus fills the context
+faster.
+
+### BPE at full size
+
+Our loop recounts the whole text for each merge, which is slow. The reference, `BPETokenizer`, makes two
+changes that real tokenizers make too. It first cuts the text into words, each with the space before it, and
+never merges across them, so that `king,` and `king.` share the token for `king`. And it recounts only the
+words that a merge has touched. How does the length of the held-out text fall as the vocabulary grows?
+"""
+
+# %%
+bpe = BPETokenizer.train(known, n_merges=4000)
+
+sizes = [0, 100, 250, 500, 1000, 2000, 4000]
+lengths = [len(BPETokenizer(list(bpe.merges)[:n]).encode(held_out)) for n in sizes]
+print(f"with 4,000 merges the held-out text is {lengths[-1]:,} tokens")
+
+caption = "The first few hundred merges do most of the work. No held-out token is ever unknown."
+levels = {"whole words": len(words(held_out))}
+plots.curves(sizes, {"": {"BPE": lengths}}, "merges", "held-out tokens", caption, levels=levels)
+
+# %%
+line = "Prospero, my lord, the kingdoms are unthankful."
+small = BPETokenizer(list(bpe.merges)[:250])
+rows = {
+    "characters": list(line),
+    "250 merges": [small.decode([i]) for i in small.encode(line)],
+    "4,000 merges": [bpe.decode([i]) for i in bpe.encode(line)],
+    "words": re.findall(r" ?\w+|\S", line),
+}
+plots.token_strips(rows, "One line, cut four ways, with the number of tokens. ␣ is a space.")
+
+# %% [markdown] facts="50,257"
+r"""
+With a third of the word-level vocabulary, BPE gets within reach of its length, and it spells the unseen
+name from pieces. Common words are single tokens. The pieces of rarer ones sometimes match their grammar,
+and sometimes do not, since only frequency chose them. GPT-2 does the same on a larger scale, with 50,257
+tokens.
+
+Our Shakespeare model will stay with characters. It is so small that a table of thousands of rows would
+outweigh all of its blocks, and it is instructive to watch it learn to spell. The translator of 6.5 uses BPE.
+
+### Tokens that are not text
+
+Most vocabularies end with a few **special tokens**, which no text can produce. A **start token** gives a
+decoder something to read before it has written anything. An **end token** lets it say that it has finished.
+A **padding token** fills out the short texts of a batch, since a tensor must be rectangular.
+"""
+
+# %%
+rows = [[bpe.start_id, *bpe.encode(s), bpe.end_id] for s in ["Long live the king!", "Amen."]]
+longest = max(map(len, rows))
+batch = torch.tensor([row + [bpe.pad_id] * (longest - len(row)) for row in rows])
+for row in batch.tolist():
+    print([bpe.decode([i]) for i in row])
+
+# %% [markdown]
+r"""
+Padding means nothing, so no real token should be influenced by it. In 6.3 a mask sees to that.
+
+## From ids to vectors
+
+An id is only a label, and feeding it to a network as a number would claim that token 48 lies between tokens
+47 and 49. The neutral way to say "token 2 of 5" is a **one-hot** vector, $(0, 0, 1, 0, 0)$, in which all
+tokens are equally far apart. What does a linear layer, without a bias, make of one?
+"""
+
+# %%
+table = torch.arange(15.0).reshape(5, 3)  # a layer from 5 tokens to 3 features
+one_hot = F.one_hot(torch.tensor(2), num_classes=5).float()
+print(table)
+print(one_hot, "@ table =", one_hot @ table)
+
+# %% [markdown]
+r"""
+It picks out row 2, since every other row is multiplied by zero. So we may skip the multiplication and fetch
+the row. That is all that an **embedding table** is: a linear layer on one-hot inputs, computed by looking
+up. Its rows are ordinary parameters, which start random and are moved by training.
+
+### Exercise 5: look up
+
+Write `lookup(table, ids)`. `table` has the shape `(vocabulary, d)`, and `ids` is a tensor of integers of any
+shape. Return each id's row, in a tensor with the shape of `ids` and one more axis of length `d`. Do not use
+PyTorch's embedding layer or function.
+"""
+
+
+# %%
+def lookup(table, ids):
+    """Return the row of `table` for each id."""
+    ### BEGIN SOLUTION
+    return table[ids]
+    ### END SOLUTION
+
+
+# %%
+check("lookup", lookup)
+
+# %% [markdown]
+r"""
+What does training put in those rows? Here is the table of the trained model from 6.1. Its rows have 64
+numbers, and a page has two dimensions, so we project them onto the two directions in which they are most
+spread out. These are called the principal directions.
+
+**Predict.** The model was never told what a vowel or a capital is. Will they show?
+"""
+
+# %%
+find_rows = my.use("lookup")
+trained, characters = load_checkpoint(SHAKESPEARE_MODEL)
+token_table = trained.embedding.tokens.weight.detach()
+
+rows = F.normalize(token_table, dim=1)  # compare directions, not lengths
+rows = rows - rows.mean(dim=0)
+directions = torch.linalg.svd(rows, full_matrices=False).Vh[:2]
+caption = "The trained model's 65 token vectors, flattened from 64 dimensions to two."
+plots.token_scatter(rows @ directions.T, characters.symbols, caption)
+
+# %%
+for character in "a.,T":
+    vector = find_rows(token_table, torch.tensor(characters.encode(character)))
+    nearest = F.cosine_similarity(vector, token_table).topk(4).indices[1:]
+    print(f"nearest to {character!r}:", [characters.symbols[i] for i in nearest])
+
+# %% [markdown]
+r"""
+EMBEDDING_READING
+
+Characters that are followed by similar things get similar rows, because the rest of the model can then treat
+them alike. That is the only sense in which an embedding has a meaning.
+
+Notice also what a table cannot do. It has one row for `e`, whichever word the `e` is in. With word tokens,
+`bank` would get one vector for rivers and for money. An embedding knows no context, and supplying that is
+the job of the blocks.
+
+## Order must be supplied
+
+The blocks have a blind spot of their own. As you will see in 6.3, attention gathers information by taking a
+weighted average of the tokens' vectors, and an average does not depend on the order of its terms. Here are
+two sentences that describe different events.
+"""
+
+# %%
+sentences = ["Tim gives Sherry a book", "Sherry gives Tim a book"]
+names = sorted(set(sentences[0].split()))
+torch.manual_seed(0)
+word_table, place_table = torch.randn(5, 8), torch.randn(5, 8)
+
+first, second = (
+    find_rows(word_table, torch.tensor([names.index(word) for word in sentence.split()]))
+    for sentence in sentences
+)
+print("the same average embedding:", torch.allclose(first.mean(0), second.mean(0), atol=1e-6))
+
+# %% [markdown]
+r"""
+Nothing here says who has the book now. A recurrent network gets order for free, by reading in order. A
+Transformer reads everything at once, so order has to be written into the vectors themselves.
+
+The simplest way is a second table, with a row for each position, whose vector is added to the token's. These
+are **learned positions**. "Tim at 0" is then a different vector from "Tim at 2".
+
+**Predict.** Once positions are added, will the two averages differ?
+"""
+
+# %%
+first_placed, second_placed = first + place_table, second + place_table
+for name, step in {"as they are": lambda x: x, "after a nonlinear step": torch.relu}.items():
+    same = torch.allclose(step(first_placed).mean(0), step(second_placed).mean(0), atol=1e-6)
+    print(f"the same average {name}: {same}")
+
+# %% [markdown]
+r"""
+Not at first, which catches most people out: the same five words and the same five positions go into both
+sums. But the individual vectors now differ, so any nonlinear step that treats them one by one can tell the
+sentences apart, and a Transformer is full of such steps.
+
+Does adding not garble the token? In two dimensions it would. In 64 there is room for the two tables to use
+nearly separate directions, and a linear layer can then read either without the other.
+"""
+
+# %%
+diagrams.embedding_lookup()
+
+# %% [markdown]
+r"""
+### Exercise 6: the input embedding
+
+Complete the module, which will be the first layer of your own model. The constructor makes two
+`nn.Embedding` tables of width `d_model`: `self.tokens`, with `vocab_size` rows, and `self.positions`, with
+`context` rows. Keep to those names, because weights will be copied in and out by name. Calling a table on a
+tensor of ids looks them up.
+
+`forward` takes `ids` of shape `(batch, time)`, where `time` is at most `context`. It returns each token's
+vector plus its position's vector, counting positions from 0: `(batch, time, d_model)`. If you make a new
+tensor, pass it `device=ids.device`, so that your module will work on a GPU too.
+"""
+
+
+# %%
+class InputEmbedding(nn.Module):
+    def __init__(self, vocab_size, context, d_model):
+        super().__init__()
+        ### BEGIN SOLUTION
+        self.tokens = nn.Embedding(vocab_size, d_model)
+        self.positions = nn.Embedding(context, d_model)
+        ### END SOLUTION
+
+    def forward(self, ids):
+        ### BEGIN SOLUTION
+        places = torch.arange(ids.shape[1], device=ids.device)
+        return self.tokens(ids) + self.positions(places)
+        ### END SOLUTION
+
+
+# %%
+check("input_embedding", InputEmbedding)
+
+# %% [markdown]
+r"""
+Learned positions start as random rows, so the model is not even told that position 8 is next to position 9.
+Does it find out? We load the trained weights into your module, and compare every position's vector with every
+other's.
+"""
+
+# %%
+Embedding = my.use("input_embedding")
+
+embedding = Embedding(65, 64, 64)
+embedding.load_state_dict(trained.embedding.state_dict())
+places = F.normalize(embedding.positions.weight.detach(), dim=1)
+
+caption = "How alike the trained model's position vectors are. They began as unrelated noise."
+plots.heat_map(places @ places.T, "position", "position", "cosine", caption)
+
+# %% [markdown]
+r"""
+POSITION_READING
+
+## Sinusoidal positions
+
+A learned table has a hard edge: there is no row 64, so there can be no 65th token. The 2017 paper used a
+formula in place of a table, which has no parameters and is defined at any position.
+
+Think of a clock. The second hand tells nearby moments apart, and the hour hand distant ones. Together they
+name a time exactly, with numbers that never grow large. **Sinusoidal positions** are a clock with $d/2$ hands.
+At position $p$, hand $i$ has turned through the angle $p / 10000^{2i/d}$, and we record its sine and cosine in
+two neighbouring columns:
+
+$$\text{table}[p,\, 2i] = \sin\frac{p}{10000^{2i/d}}, \qquad \text{table}[p,\, 2i+1] = \cos\frac{p}{10000^{2i/d}}$$
+
+With $d = 4$ there are two hands. The first has $i = 0$ and turns one radian for each position. The second has
+$10000^{2/4} = 100$ below the line, and turns a hundred times more slowly. So position 0 is $(0, 1, 0, 1)$, and
+position 1 is $(\sin 1, \cos 1, \sin \frac{1}{100}, \cos \frac{1}{100})$.
+
+### Exercise 7: sinusoids
+
+Write `sinusoidal_positions(n_positions, d_model)`. It returns that table as a `float32` tensor of shape
+`(n_positions, d_model)`. Positions count from 0, sines go in the even columns and cosines in the odd ones, and
+`d_model` is even.
+"""
+
+
+# %%
+def sinusoidal_positions(n_positions, d_model):
+    """Return the (n_positions, d_model) table of sines and cosines."""
+    ### BEGIN SOLUTION
+    two_i = torch.arange(0, d_model, 2)
+    angles = torch.arange(n_positions)[:, None] / 10_000 ** (two_i / d_model)
+    table = torch.zeros(n_positions, d_model)
+    table[:, 0::2], table[:, 1::2] = angles.sin(), angles.cos()
+    return table
+    ### END SOLUTION
+
+
+# %%
+check("sinusoidal_positions", sinusoidal_positions)
+
+# %%
+sinusoids = my.use("sinusoidal_positions")
+
+waves = sinusoids(128, 64)
+caption = (
+    "Each row is one position. The hands on the left turn fast, and those on the right slowly."
+)
+plots.heat_map(waves, "feature", "position", "value", caption)
+
+# %% [markdown]
+r"""
+Each row names an absolute position. But the pairing of sine with cosine gives something more. Take the dot
+product of two rows. A hand that stands at angle $a$ in one and $b$ in the other contributes
+$\sin a \sin b + \cos a \cos b = \cos(a - b)$, which depends only on how far it has turned between them.
+
+**Predict.** We compare position 0 with the 60 positions after it, and then do the same from position 50. How
+will the two curves differ?
+"""
+
+# %%
+distances = torch.arange(61)
+series = {f"from position {p}": waves[p + distances] @ waves[p] for p in (0, 50)}
+print("the same curve:", torch.allclose(*series.values(), atol=1e-3))
+
+caption = "The dot product of two sinusoidal vectors depends on their distance alone."
+plots.curves(distances, {"": series}, "distance", "dot product", caption)
+
+# %% [markdown]
+r"""
+They lie on top of each other. Similarity falls with distance, though with ripples and not steadily, and it
+does so in the same way everywhere. The model is handed the notion of "nearby" that the learned table had to
+discover. The paper reports nearly the same results for the two. And although the formula goes on for ever, a
+model seldom does well at positions beyond those that it was trained on.
+
+One detail remains. Sinusoids have a fixed size, so the tokens must be made to match it. The 2017 model also
+used its token table as its head, for reasons that 6.5 explains, and that calls for small entries, about
+$1/\sqrt{d}$ each. It multiplied the token vectors by $\sqrt{d}$ before adding the positions. Here is what would
+happen otherwise.
+"""
+
+# %%
+torch.manual_seed(0)
+small_rows = torch.randn(1000, 64) / math.sqrt(64)
+print(f"length of a position vector       {waves.norm(dim=1).mean():.1f}")
+print(f"length of a token vector          {small_rows.norm(dim=1).mean():.1f}")
+print(f"the same, multiplied by sqrt(64)  {(small_rows * math.sqrt(64)).norm(dim=1).mean():.1f}")
+
+# %% [markdown]
+r"""
+Unscaled, a token of length 1.0 would be drowned by a position of length 5.7. Scaled, the two are comparable.
+Our own model needs no such factor, because both of its tables are learned and start at the same size.
+
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Tokenizer | What cuts a text into tokens and numbers them |
+| Byte-pair encoding | Growing a vocabulary from bytes, by merging the commonest pair again and again |
+| Rank | A merge's place in the order of learning, which is also the order of encoding |
+| Special token | An id for start, end or padding, which no text produces |
+| Embedding table | One learned row for each id |
+| Learned positions | A second table, with a row for each position |
+| Sinusoidal positions | A fixed table of sines and cosines, at many speeds |
+
+## Recap
+
+Tokenizing trades the size of the vocabulary against the length of the text, and BPE lets us choose any point
+between bytes and words without ever meeting an unknown token. A table turns each id into a vector that knows
+nothing of its neighbours or its place. Adding a position vector supplies the place.
+
+<details><summary>A byte-level tokenizer has 1,000 merges and three special tokens. How large is its vocabulary?</summary>
+
+256 + 1,000 + 3. Each merge adds one token, and none is ever removed.
+
+</details>
+
+<details><summary>Why might a model with BPE tokens find it hard to count the letters of a word?</summary>
+
+It is never shown them. A common word arrives as one id, and its spelling has to be learned indirectly.
+
+</details>
+
+<details><summary>In one training step, which rows of the token table get a gradient?</summary>
+
+Only those of the tokens in the batch, since the others were multiplied by zero. Rare tokens learn slowly, which
+is one cost of a large vocabulary.
+
+</details>
+
+<details><summary>Are sinusoidal positions absolute or relative?</summary>
+
+Absolute: each position has its own vector. It is the dot product of two of them that depends only on their
+distance.
+
+</details>
+
+## Further reading
+
+- Sennrich, Haddow and Birch, [Neural Machine Translation of Rare Words with Subword Units](https://arxiv.org/abs/1508.07909) (2015): BPE for text.
+- Radford and others, *Language Models are Unsupervised Multitask Learners* (2019): GPT-2, and BPE on bytes.
+- Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017), "Embeddings and Softmax" and "Positional Encoding".
+
+Save this notebook. Each token now knows what it is and where it stands. In [6.3 Attention](6.3_attention.ipynb),
+it learns about the others.
+"""

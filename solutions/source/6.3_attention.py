@@ -1,0 +1,706 @@
+# %% [markdown]
+r"""
+# 6.3 Attention
+
+At the end of lesson 6.2, each token had a vector that said what it is and where it stands, and
+nothing about its neighbours. The `e` of `the` and the `e` of `dead` differ only by position. This
+lesson builds the one step of a Transformer in which tokens hear from each other.
+
+**You will be able to**
+
+- work out attention by hand, and write it for batches of any shape;
+- say why the scores are divided by $\sqrt{d_k}$, and what a mask must do;
+- build multi-head attention that matches PyTorch's on the same weights;
+- read the attention maps of a trained model.
+
+The core takes about 90 minutes. Rotary positions, at the end, take 30 more.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("6.3", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+import math
+import timeit
+
+import torch
+from torch import nn
+
+from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
+from utils.stock import copy_from_stock, randomise
+from utils.viz import diagrams, plots
+
+torch.set_printoptions(precision=2, sci_mode=False)
+
+# %% [markdown]
+r"""
+## From an average to a weighted average
+
+What is the simplest way for a token to learn about the others? It could take their average. Here
+are three tokens, each with a vector of two numbers. We call these vectors the **values**: they are
+what a token has to hand over.
+"""
+
+# %%
+values = torch.tensor([[10.0, 0.0], [0.0, 10.0], [5.0, 5.0]])
+equal_weights = torch.full((3, 3), 1 / 3)
+equal_weights @ values
+
+# %% [markdown]
+r"""
+We wrote the average as a matrix product, because that form is about to do more. Row $i$ of the
+left-hand matrix holds the **weights** with which token $i$ reads tokens 0, 1 and 2. With equal
+weights, everybody learns the same thing and it is not much: three different tokens went in, and
+three copies of one vector came out.
+
+Suppose that each token could choose its own weights. They should not be negative, and each row
+should add up to 1, so that the result is still an average and stays the same size however long the
+text is. It is easier for a network to produce unconstrained numbers, which we call **scores**, and
+to convert them afterwards. The softmax does that:
+
+$$\text{softmax}(s)_j = \frac{e^{s_j}}{\sum_m e^{s_m}}$$
+
+The exponential makes everything positive, and the division makes the total 1. For the scores
+$(2, 0, 1)$, the second is $e^2$ times less important than the first: only differences between
+scores matter. Add the same number to all of them and it cancels between top and bottom.
+
+That fact is needed in practice. A 32-bit float cannot hold $e^{89}$, so a softmax written straight
+from the formula returns NaN ("not a number") as soon as a score gets that high.
+
+### Exercise 1: a stable softmax
+
+Write `softmax(x, dim=-1)` for a tensor of any shape. The result has the shape of `x` and adds up to
+1 along `dim`. It must work for scores in the thousands, positive or negative, and a score of `-inf`
+must get a weight of 0. Build it from `exp` and `sum`, without PyTorch's softmax.
+"""
+
+
+# %%
+def softmax(x, dim=-1):
+    """Turn scores into weights that add up to 1 along `dim`."""
+    ### BEGIN SOLUTION
+    # With each row's largest score moved to 0, no power exceeds 1 and their sum is at least 1.
+    powers = (x - x.amax(dim, keepdim=True)).exp()
+    return powers / powers.sum(dim, keepdim=True)
+    ### END SOLUTION
+
+
+# %%
+check("softmax", softmax)
+
+# %% [markdown]
+r"""
+## Queries, keys and values
+
+Where should the scores come from? They cannot be a fixed table, because whom a token needs depends
+on the text. A pronoun needs a noun, wherever that noun happens to be.
+
+So each token makes two more vectors. Its **query** describes what it is looking for, and its
+**key** describes what it can be found by. The score that token $i$ gives token $j$ is the dot
+product of $i$'s query with $j$'s key, which is large when the two point the same way. It resembles
+a Python dictionary, except that every key matches a little and the result is a blend of all the
+values.
+
+Take one query, $(2, 0, 0, 2)$, and the three keys in the next cell. Each has $d_k = 4$ numbers.
+The recipe is: take the three dot products, divide them by $\sqrt{d_k} = 2$ (we come to the reason
+shortly), apply the softmax, and average the values.
+
+**Predict.** Do the first two steps on paper. Which value will dominate the result?
+"""
+
+# %%
+query = torch.tensor([2.0, 0.0, 0.0, 2.0])
+keys = torch.tensor([[1.0, 0.0, 0.0, 1.0], [0.0, 1.0, 1.0, 0.0], [1.0, 1.0, 0.0, 0.0]])
+
+scores = keys @ query / math.sqrt(4)
+weights = scores.softmax(dim=-1)
+print("scores ", scores)
+print("weights", weights)
+print("output ", weights @ values)
+
+# %% [markdown]
+r"""
+The first key points exactly the way of the query, and gets 0.67 of the weight. The second is at
+right angles to it and still gets 0.09, since an exponential is never zero. The output leans towards
+the first value, $(10, 0)$.
+
+Every token does this at once. Stack the queries as the rows of a matrix $Q$, and likewise the keys
+in $K$ and the values in $V$. Then one product, $QK^\top$, holds every score, and the whole of
+**attention** is
+
+$$\text{attention}(Q, K, V) = \text{softmax}\!\left(\frac{QK^\top}{\sqrt{d_k}}\right) V$$
+
+With $N$ queries and $M$ keys, the scores form an $N \times M$ matrix: a row for each query, and a
+column for each key. The softmax runs along each row. Keys and values come in pairs, so there are
+$M$ values, but a value may have any length $d_v$.
+"""
+
+# %%
+diagrams.attention_head()
+
+# %% [markdown]
+r"""
+The diagram has one step that the formula leaves out. A **mask** is a grid of booleans, shaped like
+the scores, in which True means that this query may attend to this key. A hidden key must get a
+weight of exactly 0 while the row still adds up to 1, and there is one score that achieves both:
+$-\infty$, put in place before the softmax.
+
+### Exercise 2: attention
+
+Write `attention(q, k, v, mask=None)`, returning the pair `(output, weights)`.
+
+| Tensor | Shape |
+| --- | --- |
+| `q` | `(..., queries, d_k)` |
+| `k` | `(..., keys, d_k)` |
+| `v` | `(..., keys, d_v)` |
+| `mask` | boolean, and broadcasts to `(..., queries, keys)` |
+| `output` | `(..., queries, d_v)` |
+| `weights` | `(..., queries, keys)` |
+
+The dots stand for any number of leading axes, or none; `@` treats them as a batch. Every query is
+allowed at least one key. `x.masked_fill(where, number)` returns a copy of `x` with `number` wherever
+`where` is True. Use your `softmax` or PyTorch's, but not PyTorch's attention.
+"""
+
+
+# %%
+def attention(q, k, v, mask=None):
+    """Return each query's weighted average of the values, and the weights."""
+    ### BEGIN SOLUTION
+    scores = q @ k.transpose(-2, -1) / math.sqrt(q.shape[-1])
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -math.inf)
+    weights = softmax(scores, dim=-1)
+    return weights @ v, weights
+    ### END SOLUTION
+
+
+# %%
+check("attention", attention)
+
+# %% [markdown]
+r"""
+## One word, two meanings
+
+Can so little arithmetic give a word its meaning in context? Here is a toy. The vectors are made up
+for the purpose, with three features that we can name: *fruit*, *technology* and *grammar*. The word
+`apple` has equal parts of the first two. We use each word's vector as its query, key and value
+alike, so words attend to words that resemble them.
+
+As before, `my.use` hands over your answer if it passes, and the reference if it does not yet.
+"""
+
+# %%
+attend = my.use("attention")
+
+toy = {  # fruit, technology, grammar
+    "apple": [1.5, 1.5, 0.0],
+    "ripe": [3.0, 0.0, 0.0],
+    "phone": [0.0, 3.0, 0.0],
+    "a": [0.0, 0.0, 2.0],
+    "an": [0.0, 0.0, 2.0],
+}
+for phrase in ["a ripe apple", "an apple phone"]:
+    x = torch.tensor([toy[word] for word in phrase.split()])
+    output, _ = attend(x, x, x)
+    print(f"apple in {phrase!r:16} -> {output[phrase.split().index('apple')]}")
+
+# %% [markdown]
+r"""
+The same vector went in both times. Beside `ripe` it came out three times as much fruit as
+technology, and beside `phone`, as Apple the company, the reverse. The article, which resembles
+neither, was nearly ignored.
+
+Resemblance is a poor guide in general: a verb needs its subject, not another verb. So a real model
+does not use a token's vector $x$ directly. It learns three linear layers, and takes
+$q = xW_Q$, $k = xW_K$ and $v = xW_V$, each plus a bias. Training then decides what tokens ask, what
+they advertise, and what they hand over. When all three come from the same sequence, we call it
+**self-attention**.
+
+## Why divide by $\sqrt{d_k}$?
+
+Suppose that the entries of a query and a key are independent, with mean 0 and variance 1, as they
+roughly are when training begins. Their dot product is a sum of $d_k$ terms, each of variance 1.
+Variances add, so the score has variance $d_k$ and a standard deviation of $\sqrt{d_k}$.
+
+**Predict.** A query chooses among 32 random keys, so an even share would be about 3%. With
+$d_k = 256$ and no scaling, how much goes to its favourite?
+"""
+
+# %%
+torch.manual_seed(0)
+widths, largest = [4, 16, 64, 256], {"unscaled": [], "divided by √d_k": []}
+print("d_k   spread of scores   largest weight: unscaled   scaled")
+for d_k in widths:
+    raw = (torch.randn(500, 1, d_k) @ torch.randn(500, d_k, 32)).squeeze(1)
+    plain, scaled = (s.softmax(-1).amax(-1).mean().item() for s in (raw, raw / math.sqrt(d_k)))
+    largest["unscaled"].append(plain)
+    largest["divided by √d_k"].append(scaled)
+    print(f"{d_k:3}   {raw.std():16.1f}   {plain:24.2f}   {scaled:6.2f}")
+
+caption = "Without scaling, longer queries and keys push the softmax towards a single winner."
+plots.curves(widths, {"": largest}, "d_k", "largest weight in a row", caption, log="x")
+
+# %% [markdown]
+r"""
+The spread doubles each time $d_k$ is quadrupled, as promised. Unscaled, the favourite takes about
+nine tenths of the weight at $d_k = 256$, and it is a favourite by pure chance, since nothing has
+been learned. Scaled, the width makes no difference.
+
+A softmax with one weight near 1 is **saturated**, and it learns slowly. The slope of a weight $w$
+with respect to its own score is $w(1 - w)$, which vanishes as $w$ nears 0 or 1. The model would
+begin with strong opinions and almost no gradient with which to change them. It can still sharpen
+its attention later, by growing $W_Q$ and $W_K$.
+
+## Masks
+
+You wrote the **causal mask** in 6.1: each position sees itself and its past. Here it is at work on
+equal scores, so that the staircase is easy to see. Beside it is the other mask that models need.
+Texts in a batch must have one length, so the short ones are filled up with a padding token, and a
+**padding mask** hides those keys from every query.
+"""
+
+# %%
+causal_mask = my.use("causal_mask")
+
+words = ["long", "live", "the", "king", "<pad>"]
+blank = torch.zeros(5, 4)
+not_padding = torch.tensor([word != "<pad>" for word in words])  # one row, which broadcasts
+masks = {"causal": causal_mask(5), "padding": not_padding}
+maps = {name: attend(blank, blank, blank, mask)[1] for name, mask in masks.items()}
+plots.attention_maps(maps, words, words, "Who sees whom. Every row adds up to 1.")
+
+# %% [markdown]
+r"""
+On the left, `long` can read only itself, `live` splits its attention in two, and so on down the
+stairs. On the right, one *column* is empty. The padding token's own row is still computed, and that
+is harmless, since nobody reads the result. To apply both masks, combine them with `&`.
+
+### Exercise 3: find the bug
+
+`causal_average(scores, values)` takes ready-made scores `(time, time)` and values `(time, d)`. Each
+position should get the softmax-weighted average of its own value and the earlier ones, with no
+scaling. The version below gives the future a weight of 0, and looks right. Yet the future still
+changes its results, and a model trained with it could cheat. Run the check to see a symptom, and
+mend the function.
+"""
+
+
+# %%
+def causal_average(scores, values):
+    """Average each position's past, itself included, by the softmax of its scores."""
+    allowed = torch.ones_like(scores, dtype=torch.bool).tril()
+    ### BEGIN SOLUTION
+    ### BUG: weights = scores.softmax(dim=-1).masked_fill(~allowed, 0.0)
+    weights = scores.masked_fill(~allowed, -math.inf).softmax(dim=-1)
+    ### END SOLUTION
+    return weights @ values
+
+
+# %%
+check("causal_average", causal_average)
+
+# %% [markdown]
+r"""
+## Several heads
+
+One set of weights gives one average. But to guess the next character, a token may want to know both
+what the previous character was and where the current word began, and one average would blur the two
+together. The remedy is to run several attentions side by side. Each is called a **head**.
+
+The heads share out the model's width, which we call `d_model`. Ours is 64, so each of four heads
+works with $d_k = d_v = 16$ features. We still make queries with one linear layer from 64 to 64, and
+then cut its result into four runs of 16; keys and values likewise. After attention the four results
+are laid side by side again, and a fourth linear layer, the **output projection**, mixes them.
+"""
+
+# %%
+diagrams.several_heads()
+
+# %% [markdown]
+r"""
+Your `attention` accepts any leading axes, so no loop over heads is needed. If the heads are an axis
+in front of time, they are simply more batch. Getting them there takes care, because `reshape` reads
+and writes numbers in the order in which they are stored, and `transpose` is what changes that
+order.
+
+### Exercise 4: split the heads
+
+Write `split_heads(x, n_heads)`, from `(batch, time, d)` to `(batch, heads, time, d / heads)`. Each
+head takes a contiguous run of features: with 6 features and 2 heads, head 0 gets features 0, 1 and 2
+of every token. `n_heads` always divides `d`.
+"""
+
+
+# %%
+def split_heads(x, n_heads):
+    """(batch, time, d) -> (batch, heads, time, d / heads)"""
+    ### BEGIN SOLUTION
+    batch, time, d = x.shape
+    return x.reshape(batch, time, n_heads, d // n_heads).transpose(1, 2)
+    ### END SOLUTION
+
+
+# %%
+check("split_heads", split_heads)
+
+# %% [markdown]
+r"""
+### Exercise 5: merge the heads
+
+Write the inverse, `merge_heads(x)`, from `(batch, heads, time, d_head)` to
+`(batch, time, heads * d_head)`. Each token gets head 0's features first, then head 1's, and so on.
+"""
+
+
+# %%
+def merge_heads(x):
+    """(batch, heads, time, d_head) -> (batch, time, heads * d_head)"""
+    ### BEGIN SOLUTION
+    batch, heads, time, d_head = x.shape
+    return x.transpose(1, 2).reshape(batch, time, heads * d_head)
+    ### END SOLUTION
+
+
+# %%
+check("merge_heads", merge_heads)
+
+# %% [markdown]
+r"""
+Before we wrap this in a module, notice that nothing requires the queries and the keys to come from
+the same text. A translator writing French needs to consult the English. It makes its queries from
+the French so far, and its keys and values from the English, which we call the **memory**. That is
+**cross-attention**: the same function, with a rectangle of scores in place of a square.
+
+### Exercise 6: multi-head attention
+
+Complete the module. The constructor makes four `nn.Linear(d_model, d_model)` layers, with biases,
+named `self.query`, `self.key`, `self.value` and `self.output`. Keep to those names, because weights
+will be copied in and out by name.
+
+`forward` takes `x` of shape `(batch, time, d_model)` and returns one tensor of that shape. Queries
+come from `x`. Keys and values come from `memory`, of shape `(batch, keys, d_model)`, or from `x` if
+`memory` is None. The mask already broadcasts to `(batch, heads, time, keys)`. Call your own
+`split_heads`, `attention` and `merge_heads`.
+"""
+
+
+# %%
+class MultiHeadAttention(nn.Module):
+    def __init__(self, d_model, n_heads):
+        super().__init__()
+        self.n_heads = n_heads
+        ### BEGIN SOLUTION
+        self.query = nn.Linear(d_model, d_model)
+        self.key = nn.Linear(d_model, d_model)
+        self.value = nn.Linear(d_model, d_model)
+        self.output = nn.Linear(d_model, d_model)
+        ### END SOLUTION
+
+    def forward(self, x, mask=None, memory=None):
+        ### BEGIN SOLUTION
+        memory = x if memory is None else memory
+        q = split_heads(self.query(x), self.n_heads)
+        k = split_heads(self.key(memory), self.n_heads)
+        v = split_heads(self.value(memory), self.n_heads)
+        heads, _ = attention(q, k, v, mask)
+        return self.output(merge_heads(heads))
+        ### END SOLUTION
+
+
+# %%
+check("multi_head_attention", MultiHeadAttention)
+
+# %% [markdown]
+r"""
+Is this really what PyTorch's `nn.MultiheadAttention` computes? We give the stock layer random
+weights, copy them into yours, and compare the two on self-attention and on cross-attention with 7
+queries and 10 keys. The stock layer reads True as "blocked", so it gets `~mask`. (PyTorch's other
+attention, `scaled_dot_product_attention`, reads True as "allowed", as we do.)
+"""
+
+# %%
+Attention = my.use("multi_head_attention")
+
+stock = randomise(nn.MultiheadAttention(64, 4, batch_first=True), std=0.1)
+yours = copy_from_stock(Attention(64, 4), stock)
+x, memory, mask = torch.randn(2, 7, 64), torch.randn(2, 10, 64), causal_mask(7)
+
+expected, _ = stock(x, x, x, attn_mask=~mask)
+print("self-attention agrees: ", torch.allclose(yours(x, mask=mask), expected, atol=1e-5))
+expected, _ = stock(x, memory, memory)
+print("cross-attention agrees:", torch.allclose(yours(x, memory=memory), expected, atol=1e-5))
+print("shape with 7 queries and 10 keys:", tuple(expected.shape))
+
+# %% [markdown]
+r"""
+**Predict.** How many more parameters do 16 heads need than one head, at the same width?
+"""
+
+# %%
+for n_heads in (1, 4, 16):
+    print(n_heads, "heads:", f"{sum(p.numel() for p in Attention(64, n_heads).parameters()):,}")
+
+# %% [markdown]
+r"""
+None. There are four $d \times d$ matrices and four biases however they are cut up: $4d^2 + 4d$,
+which is 16,640. Nor do more heads make it faster, since the number of multiplications is the same.
+What you choose is between a few detailed comparisons and many coarse ones.
+
+## Attention is blind to order
+
+Nothing in the formula mentions where a token stands. If we shuffle the input, each token should find
+the same keys and values as before, and so get the same output, in its new place. A function with
+this property is **permutation-equivariant**.
+
+**Predict.** Will that still be true with the causal mask?
+"""
+
+# %%
+order = torch.tensor([3, 0, 6, 1, 5, 2, 4])
+for name, mask in {"no mask": None, "causal mask": causal_mask(7)}.items():
+    shuffled_after = yours(x, mask=mask)[:, order]
+    shuffled_before = yours(x[:, order], mask=mask)
+    print(f"{name}: same outputs = {torch.allclose(shuffled_before, shuffled_after, atol=1e-5)}")
+
+# %% [markdown]
+r"""
+Without a mask, attention treats a text as a bag of tokens, which is why 6.2 had to add positions to
+the vectors themselves. The causal mask breaks the symmetry, because a shuffle changes who is in
+whose past. It leaks a little about order, though it does not tell a query which of the earlier
+tokens came just before it.
+
+## The price
+
+Every query meets every key. A text twice as long has four times as many scores, so we expect time
+and memory to grow as the square of the length. On logarithmic axes, that is a line of slope 2.
+"""
+
+# %%
+lengths = [128, 256, 512] if quick else [256, 512, 1024, 2048]
+for n in lengths:
+    blank = torch.zeros(4, n, 16)  # four heads
+    print(
+        f"{n:5,} tokens: the weights take {attend(blank, blank, blank)[1].nbytes / 2**20:3.0f} MiB"
+    )
+
+# %% tags=["varies"]
+seconds = []
+for n in lengths:
+    q = torch.randn(4, n, 16)
+    seconds.append(min(timeit.repeat(lambda q=q: attend(q, q, q), number=1, repeat=5)))
+
+log_n, log_t = torch.tensor(lengths).log(), torch.tensor(seconds).log()
+slope = torch.cov(torch.stack([log_n, log_t]))[0, 1] / log_n.var()
+caption = f"Time for one attention with four heads. The fitted slope is {slope:.1f}."
+series = {"attention": torch.tensor(seconds) * 1000}
+plots.curves(lengths, {"": series}, "tokens", "milliseconds", caption, log="xy")
+
+# %% tags=["claim"]
+assert slope > 1  # faster than in line with the length, however busy the machine
+
+# %% [markdown]
+r"""
+Memory follows the square exactly. Time grows faster than the length too, but its slope depends on
+your machine, and it can exceed 2 once the scores outgrow the processor's cache. Those megabytes are
+for one text in one layer.
+
+The memory can be saved. PyTorch's `scaled_dot_product_attention` works through the keys in tiles
+and never holds all the weights at once. We call it **fused attention**, and the reference in
+`utils/attention.py` trains with it. It does the same arithmetic, so the time is still quadratic.
+
+## Inside a trained model
+
+The course's trained model has three layers of four heads. Let us run a line through it, and ask each
+layer's attention for its weights. A layer normalises its input before attending, as 6.4 explains,
+which is what `norm1` does here.
+"""
+
+# %%
+model, tokenizer = load_checkpoint(SHAKESPEARE_MODEL)
+
+
+@torch.no_grad()
+def weights_of(text):
+    """Return the trained model's attention weights: (layers, heads, time, time)."""
+    x, mask = model.embedding(torch.tensor([tokenizer.encode(text)])), causal_mask(len(text))
+    found = []
+    for block in model.stack.blocks:
+        found.append(block.attention.weights(block.norm1(x), mask)[0])
+        x = block(x, mask=mask)
+    return torch.stack(found)
+
+
+line = "to be or not"
+seen = weights_of(line)
+maps = {f"layer {i}, head {h}": seen[i, h] for i in range(3) for h in range(4)}
+plots.attention_maps(maps, line, line, "All twelve heads on one line. ␣ is a space.")
+
+# %% [markdown]
+r"""
+Read a map by rows: the row's character is looking, and the dark squares are where it looks. The
+upper right triangle is always empty, because of the mask. A stripe just below the diagonal is a head
+that reads the previous character. One line could be a fluke, so let us measure that habit on a
+longer text.
+"""
+
+# %%
+seen = weights_of("Now is the winter of our discontent\nMade glorious summer by this")
+on_previous = seen.diagonal(offset=-1, dim1=-2, dim2=-1).mean(dim=-1)
+print("mean weight on the previous character (a row for each layer, a column for each head)")
+print(on_previous)
+
+# %% [markdown]
+r"""
+PREVIOUS_HEAD
+
+Nobody asked for this. The model was trained only to predict the next character, and knowing the
+last two is a great help with that. Be careful with such pictures all the same: they show where a
+head reads, and not what it reads there or whether later layers make use of it.
+
+## Going further: rotary positions
+
+That head had to learn, from a table of absolute positions, that 7 comes just before 8, and
+separately that 41 comes just before 42. What it wants is the *distance* between two tokens. Most
+recent models supply that directly, with **rotary positions** (RoPE).
+
+Think of two features of a query as a point $(a, b)$ in a plane, and turn it about the origin by an
+angle $m\theta$, where $m$ is the token's position. Turn the key of the token at position $n$ by
+$n\theta$. A dot product depends on two lengths and on the angle between them, and that angle has
+changed by $(m - n)\theta$. The positions themselves have dropped out, and only their difference is
+left.
+
+A vector of $d$ features has $d/2$ such pairs, and each turns at its own speed, the same speeds as
+the sinusoids of 6.2. Pair $i$, which is features $2i$ and $2i + 1$, turns at position $m$ through
+
+$$\phi = \frac{m}{10000^{2i/d}}, \qquad (a, b) \to (a\cos\phi - b\sin\phi,\; a\sin\phi + b\cos\phi)$$
+
+### Exercise 7: rotate
+
+Write `rope(x, positions)`. `x` has the shape `(..., time, d)` with `d` even, and `positions` holds
+one integer for each token, `(time,)`. They need not start at 0. Return a new tensor of the same
+shape, with each rotated pair where it came from.
+"""
+
+
+# %%
+def rope(x, positions):
+    """Turn each adjacent pair of features by an angle that grows with the token's position."""
+    ### BEGIN SOLUTION
+    d = x.shape[-1]
+    angles = positions[:, None] / 10_000 ** (torch.arange(0, d, 2, device=x.device) / d)
+    cos, sin = angles.cos(), angles.sin()
+    a, b = x[..., 0::2], x[..., 1::2]
+    return torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1).flatten(-2)
+    ### END SOLUTION
+
+
+# %%
+check("rope", rope)
+
+# %% [markdown]
+r"""
+**Predict.** We place one query and one key at several pairs of positions. Which scores will be
+equal?
+"""
+
+# %%
+rotate = my.use("rope")
+
+torch.manual_seed(0)
+q, k = torch.randn(2, 1, 16)
+for m, n in [(3, 1), (10, 8), (50, 48), (10, 1), (59, 50)]:
+    score = rotate(q, torch.tensor([m])) @ rotate(k, torch.tensor([n])).T
+    print(f"query at {m:2}, key at {n:2}, distance {m - n}: score {score.item():.2f}")
+
+# %% [markdown]
+r"""
+Equal distances give equal scores, anywhere in the text. A model with rotary positions adds nothing
+to its embeddings. It rotates inside every attention layer, after the heads are split.
+
+### Exercise 8: attention with rotary positions
+
+Write `rotary_attention(q, k, v, positions)`: unmasked self-attention whose scores depend on the
+distance between tokens. The shapes are those of `attention`, with `time` queries and as many keys.
+Return the output alone. Which of `q`, `k` and `v` to rotate is for you to decide: adding the same
+number to every position must leave the output as it was.
+"""
+
+
+# %%
+def rotary_attention(q, k, v, positions):
+    """Return the output of self-attention with rotary positions."""
+    ### BEGIN SOLUTION
+    # The rotations cancel in the dot product. Values enter none, so they are left alone.
+    output, _ = attention(rope(q, positions), rope(k, positions), v)
+    return output
+    ### END SOLUTION
+
+
+# %%
+check("rotary_attention", rotary_attention)
+
+# %% [markdown]
+r"""
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Query, key, value | What a token looks for, what it is found by, and what it hands over |
+| Score | The dot product of a query and a key, divided by $\sqrt{d_k}$ |
+| Weights | The softmax of one query's scores |
+| Mask | Booleans that say which keys each query may see |
+| Head | One attention, on its own share of the features |
+| Self-attention, cross-attention | Keys and values from the same sequence, or from a memory |
+| Rotary positions | Turning queries and keys so that scores depend on distance |
+
+## Recap
+
+Attention is a weighted average whose weights the tokens work out for themselves, by comparing
+queries with keys. Scaling keeps the softmax able to learn, masks act on the scores before it, and
+heads let a token ask several questions at no cost in parameters. The price is a score for every pair
+of tokens.
+
+<details><summary>Five queries attend to nine keys, whose values have 12 features. What are the shapes of the weights and of the output?</summary>
+
+The weights are 5 × 9 and the output is 5 × 12. There is always one output for each query.
+
+</details>
+
+<details><summary>Why is a hidden score set to minus infinity, and not to 0?</summary>
+
+A score of 0 is an ordinary score: its exponential is 1, so the key would get a real share. Only
+minus infinity has an exponential of 0.
+
+</details>
+
+<details><summary>You go from 4 heads to 8 at the same width. What changes?</summary>
+
+Each head's queries, keys and values become half as long, and there are twice as many maps of
+weights. The number of parameters stays the same.
+
+</details>
+
+<details><summary>Under a causal mask, what does attention give the first token?</summary>
+
+Its own value, exactly. It sees one key, and the softmax of a single score is 1.
+
+</details>
+
+## Further reading
+
+- Bahdanau, Cho and Bengio, [Neural Machine Translation by Jointly Learning to Align and Translate](https://arxiv.org/abs/1409.0473) (2014): attention before Transformers.
+- Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017), section 3, "Attention".
+- Su and others, [RoFormer](https://arxiv.org/abs/2104.09864) (2021): rotary positions.
+- Dao and others, [FlashAttention](https://arxiv.org/abs/2205.14135) (2022): attention in tiles.
+
+Save this notebook, so that later lessons can use your answers. Attention moves information between
+tokens, but does little with it. [6.4 The Transformer block](6.4_transformer_block.ipynb) adds the
+part that does, and what it takes to stack the two deep.
+"""

@@ -1,0 +1,27 @@
+"""Answers as learners might write them, written apart from the checker's own variants.
+
+A module here registers each answer with a decorator, or by calling one:
+
+    @right("softmax")
+    @wrong("softmax", "exp_overflow")   # the id that the checker must give
+    @wrong("softmax", None)             # it must fail, and name no mistake
+"""
+
+RIGHT = []  # (exercise id, answer)
+WRONG = []  # (exercise id, mistake id or None, answer)
+
+
+def right(exercise_id):
+    def register(answer):
+        RIGHT.append((exercise_id, answer))
+        return answer
+
+    return register
+
+
+def wrong(exercise_id, mistake):
+    def register(answer):
+        WRONG.append((exercise_id, mistake, answer))
+        return answer
+
+    return register

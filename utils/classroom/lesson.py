@@ -1,0 +1,164 @@
+"""What a running lesson holds: its data, and the learner's answers from every notebook."""
+
+import gzip
+import html
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from IPython import get_ipython
+from IPython.display import display
+from jaxtyping import Float
+from torch import Tensor
+
+from utils.classroom.workspace import course_root
+from utils.data import ADVICE, SHAKESPEARE, DataUnavailable, fetch, read_text
+from utils.exercises.answers import CASE_SECONDS, Answers, Folder, Part, handed_out
+from utils.exercises.catalogue import all_exercises, exercises_of, find_exercise
+from utils.exercises.checker import LESSON_KEY
+from utils.exercises.loader import Saved, code_cells, lesson_of
+from utils.exercises.own_model import own_model
+from utils.exercises.verdict import GREEN, GREY, RED, Card
+from utils.model import Config
+from utils.practice import PRACTICE_TEXT, practice_picture
+
+
+def begin_lesson(name: str, namespace: dict[str, Any]) -> "Lesson":
+    """Open lesson `name` in the notebook whose `globals()` are given, and seed PyTorch."""
+    exercises_of(name)
+    first_time = LESSON_KEY not in namespace
+    namespace[LESSON_KEY] = lesson = Lesson(name, namespace)
+    torch.manual_seed(0)
+    if first_time and (shell := get_ipython()):
+        shell.events.register("post_run_cell", lesson._explain_missing_name)
+    return lesson
+
+
+class Lesson:
+    """Answers come from this notebook's memory, and from the other lessons saved beside it."""
+
+    def __init__(self, name: str, namespace: dict[str, Any]) -> None:
+        self.name, self._namespace = name, namespace
+        here = Path.cwd()
+        self._folder = here.parent if here.name == "labs" else here
+
+    def use(self, *exercise_ids: str) -> Any:
+        """Return your answers where they pass and the reference elsewhere, and say which."""
+        answers = self._answers(CASE_SECONDS)
+        parts = [answers.part(find_exercise(id)) for id in exercise_ids]
+        self._announce([inner for part in parts for inner in part.with_uses()])
+        values = tuple(part.value for part in parts)
+        handed_out.update({id(value): value for value in values})
+        return values[0] if len(values) == 1 else values
+
+    def model(self, config: Config, device: torch.device | str = "cpu") -> Any:
+        """Return a fresh decoder made of your parts, each tried in one training step first."""
+        model, parts = own_model(self._answers(CASE_SECONDS), config, torch.device(device))
+        self._announce(parts)
+        return model
+
+    def shakespeare(self) -> str:
+        """Return Tiny Shakespeare or, with a notice, the practice text."""
+        try:
+            return read_text(fetch(SHAKESPEARE))
+        except DataUnavailable:
+            _practice_notice("Tiny Shakespeare", "text written by the course's own small model")
+            return read_text(PRACTICE_TEXT)
+
+    def picture(self) -> Float[Tensor, "28 28"]:
+        """Return the first Fashion-MNIST test picture or, with a notice, a drawn one."""
+        try:
+            with gzip.open(fetch("fashion-mnist/t10k-images-idx3-ubyte.gz")) as file:
+                pixels = file.read(16 + 28 * 28)[16:]  # after the IDX header
+        except DataUnavailable:
+            _practice_notice("Fashion-MNIST", "a drawn picture")
+            return practice_picture()
+        return torch.tensor(list(pixels)).reshape(28, 28) / 255
+
+    def _answers(self, limit: float | None) -> Answers:
+        folder: list[Folder] = []  # read only if another lesson's answer is needed
+
+        def notebook(lesson: str) -> Saved:
+            if lesson == self.name:
+                return Saved(self._namespace)
+            if not folder:
+                folder.append(Folder(self._folder))
+                self._notes = folder[0].notes
+            return folder[0](lesson)
+
+        self._notes: list[str] = []
+        return Answers(notebook, limit)
+
+    def _announce(self, parts: list[Part]) -> None:
+        unique = {part.exercise: part for part in parts}
+        ordered = [unique[exercise] for exercise in all_exercises() if exercise in unique]
+        display(_PartsTable(ordered, self.name))
+        if self._notes:
+            display(Card("About your saved notebooks", "\n".join(self._notes), colour=RED))
+
+    def _explain_missing_name(self, result: Any) -> None:
+        """After a NameError, point to the cell of this lesson that defines the name."""
+        error = getattr(result, "error_in_exec", None)
+        if not isinstance(error, NameError) or not error.name:
+            return
+        defines = (
+            rf"^(?:(?:def|class) |(?:from \S+ )?import .*\b|(?=.* = )(?:\w+, )*){error.name}\b"
+        )
+        for path in course_root().glob(f"lessons/**/{self.name}*.ipynb"):
+            cells = code_cells(path)
+            for cell in cells if lesson_of(cells) == self.name else []:
+                if re.search(defines, cell, re.M):
+                    text = (
+                        f"`{error.name}` comes from the cell that starts with "
+                        f"`{cell.splitlines()[0]}`. Run that first, or choose "
+                        "Run > Run All Above Selected Cell."
+                    )
+                    display(Card("Another cell must run first", text))
+                    return
+
+
+class _PartsTable:
+    """Whose each part is."""
+
+    def __init__(self, parts: list[Part], current: str) -> None:
+        self.rows = [
+            (
+                part.exercise.name,
+                all_exercises()[part.exercise],
+                f"the reference: {part.why_not_own}" if part.why_not_own else "yours",
+            )
+            for part in parts
+        ]
+        self.footer = ""
+        if any(lesson != current and whose != "yours" for _, lesson, whose in self.rows):
+            self.footer = "Answers from other lessons count once their notebooks are saved."
+
+    def __repr__(self) -> str:
+        lines = [f"{name} ({lesson}): {whose}" for name, lesson, whose in self.rows]
+        return "\n".join([*lines, self.footer]).strip()
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align:left;padding:.15em .7em">{}</td>'.format
+        rows = [
+            cell(f"<code>{name}</code>")
+            + cell(f"lesson {lesson}")
+            + cell(
+                f'<span style="color:{GREEN if whose == "yours" else GREY}">●</span> '
+                + html.escape(whose)
+            )
+            for name, lesson, whose in self.rows
+        ]
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore" style="margin:0">'
+            + "".join(f"<tr>{row}</tr>" for row in rows)
+            + f"</table><small>{self.footer}</small>"
+        )
+
+
+def _practice_notice(missing: str, instead: str) -> None:
+    text = (
+        f"{missing} is not on this machine and could not be downloaded, so this lesson uses "
+        f"{instead}. Everything runs, but your figures will differ from those in the text. {ADVICE}"
+    )
+    display(Card("Using practice data", text, colour=RED))

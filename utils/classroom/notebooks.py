@@ -1,0 +1,107 @@
+"""Turn one source into the learner's notebook and the solution notebook."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import jupytext
+import nbformat
+from nbformat import NotebookNode
+from nbformat.v4 import new_markdown_cell, new_notebook
+
+# nbgrader's markers. In a find-the-bug exercise, `### BUG: ` lines hold the faulty code.
+_REGION = re.compile(r"^( *)### BEGIN SOLUTION\n(.*?)^ *### END SOLUTION$\n?", re.M | re.S)
+_BUG = re.compile(r"^( *)### BUG: (.*\n)", re.M)
+_CHECK = re.compile(r'^check\("(\w+)"', re.M)
+_HEADING = re.compile(r"^#+ (.+)$", re.M)
+# A source's first line of code, and what it becomes: `utils` cannot report its own absence.
+_IMPORT = "from utils import begin_lesson, check\n"
+_GUARDED_IMPORT = """\
+try:
+    from utils import begin_lesson, check, hint
+except ImportError:
+    from importlib.util import find_spec
+
+    if other := find_spec("utils"):
+        raise ImportError(
+            f"The `utils` found here ({other.origin or 'a folder'}) is not the course's, or is "
+            "incomplete. If it is your own, rename it and restart the kernel. If not, open the "
+            "lessons with `python start.py`."
+        ) from None
+    raise ImportError(
+        "The course is not installed in this kernel. Open the lessons with `python start.py`, or "
+        "run `%pip install -e PATH_TO_THE_COURSE` in a new cell and restart the kernel."
+    ) from None
+"""
+_KERNEL = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
+
+
+def read_source(path: Path) -> list[NotebookNode]:
+    """Return a source's cells, with ids that change only when their own cell does."""
+    cells, seen = jupytext.read(path, fmt="py:percent").cells, set()
+    for cell in cells:
+        cell.source = cell.source.strip("\n").replace(_IMPORT, _GUARDED_IMPORT)
+        if re.search("### (BEGIN SOLUTION|END SOLUTION|BUG)", _REGION.sub("", cell.source)):
+            raise ValueError(f"{path.name} has an unmatched marker in: {cell.source[:60]!r}")
+        cell.id = _digest(cell.source)
+        while cell.id in seen:
+            cell.id = _digest(cell.id)
+        seen.add(cell.id)
+        cell.metadata = {
+            key: cell.metadata[key] for key in ("tags", "facts") if key in cell.metadata
+        }
+    return cells
+
+
+def solution_notebook(source: Path) -> NotebookNode:
+    """Return the solved notebook, not yet executed."""
+    cells = read_source(source)
+    for cell in cells:
+        cell.source = _BUG.sub(r"\1# The bug was: \2", cell.source)
+        cell.metadata.pop("facts", None)
+        if "varies" in tags(cell):
+            cell.metadata["tags"] = [*tags(cell), "nbval-ignore-output"]
+    return _notebook(cells)
+
+
+def lesson_notebook(source: Path, solution_link: str) -> NotebookNode:
+    """Return the learner's notebook: stubs for solutions, no claims, a link after each check."""
+    cells, heading = [], ""
+    for cell in read_source(source):
+        if "claim" in tags(cell):
+            continue
+        cell.metadata = {"tags": ["parameters"]} if "parameters" in tags(cell) else {}
+        cells.append(cell)
+        if cell.cell_type == "markdown":
+            heading = [heading, *_HEADING.findall(cell.source)][-1]
+        elif checked := _CHECK.search(cell.source):
+            link = f"{solution_link}#{heading.replace(' ', '-')}"
+            help_line = f'Stuck? Run `hint("{checked[1]}")`, or read [the solution]({link}).'
+            cells.append(new_markdown_cell(help_line, id=_digest(help_line)))
+        else:
+            cell.source = _REGION.sub(_stub, cell.source).rstrip("\n")
+    return _notebook(cells)
+
+
+def tags(cell: NotebookNode) -> list[str]:
+    return cell.metadata.get("tags", [])
+
+
+def as_text(notebook: NotebookNode) -> str:
+    return nbformat.writes(notebook) + "\n"
+
+
+def _stub(region: re.Match[str]) -> str:
+    indent, planted = region[1], _BUG.findall(region[2])
+    if planted:
+        return "".join(margin + line for margin, line in planted)
+    return f"{indent}# YOUR CODE HERE\n{indent}raise NotImplementedError\n"
+
+
+def _notebook(cells: list[NotebookNode]) -> NotebookNode:
+    metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
+    return nbformat.from_dict(new_notebook(cells=cells, metadata=metadata))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

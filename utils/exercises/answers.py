@@ -1,0 +1,148 @@
+"""Decide, for each exercise, between the learner's answer and the reference."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from utils.exercises.catalogue import all_exercises, exercises_of
+from utils.exercises.exercise import Answer, Exercise
+from utils.exercises.judging import judge
+from utils.exercises.loader import Saved, code_cells, lesson_of, load_answers
+from utils.exercises.relinking import global_names, namespace_of, relink
+from utils.exercises.verdict import NOT_STARTED, WRONG, Verdict
+
+CASE_SECONDS = 2.0  # for a saved answer, which nobody is there to interrupt
+
+# What `use` has handed to notebooks, by id(). A name bound to one is looked up afresh.
+handed_out: dict[int, Answer] = {}
+
+
+@dataclass
+class Part:
+    """What will run for an exercise, and why."""
+
+    exercise: Exercise
+    value: Answer
+    verdict: Verdict
+    why_not_own: str | None
+    uses: list["Part"]
+
+    def with_uses(self) -> list["Part"]:
+        """Return the parts that this one runs, then itself."""
+        return [*(inner for part in self.uses for inner in part.with_uses()), self]
+
+
+class Answers:
+    """One look at a learner's answers. Make another to see later changes.
+
+    `notebook(lesson)` gives a lesson's definitions, and `limit` is the seconds allowed a case.
+    """
+
+    def __init__(
+        self,
+        notebook: Callable[[str], Saved],
+        limit: float | None = CASE_SECONDS,
+    ) -> None:
+        self.notebook, self.limit = notebook, limit
+        self.refused: dict[str, str] = {}
+        self._verdicts: dict[tuple[Exercise, int], Verdict] = {}
+        self._parts: dict[Exercise, Part] = {}
+
+    def refusing(self, refused: Mapping[str, str]) -> "Answers":
+        """Return the same answers, less some right ones, each refused for the reason given."""
+        other = Answers(self.notebook, self.limit)
+        other.refused, other._verdicts = dict(refused), self._verdicts
+        return other
+
+    def part(self, exercise: Exercise) -> Part:
+        """Return the learner's answer if it passes, and otherwise the reference."""
+        if exercise not in self._parts:
+            self._parts[exercise] = self._choose(exercise)
+        return self._parts[exercise]
+
+    def try_answer(self, exercise: Exercise, answer: Any) -> Part:
+        """Judge an answer on its own merits, with the reference for earlier ones that fail."""
+        linked, uses = self._link(exercise, answer)
+        if (key := (exercise, id(answer))) not in self._verdicts:
+            self._verdicts[key] = judge(exercise, linked, self.limit)
+        verdict = self._verdicts[key]
+        stood_in = [part for part in uses if not part.verdict.passed]
+        if stood_in and verdict.status == WRONG and verdict.mistake != "endless_loop":
+            # The learner may have given an earlier answer other arguments, and be right with those.
+            loops = any(part.verdict.mistake == "endless_loop" for part in stood_in)
+            if not loops and (as_written := judge(exercise, answer, self.limit)).passed:
+                return Part(exercise, answer, as_written, None, [])
+        if stood_in and verdict.status != NOT_STARTED:
+            names = ", ".join(f"`{part.exercise.name}`" for part in stood_in)
+            note = f"\nThe reference stood in for {names}, which you have not yet passed."
+            verdict = replace(verdict, diagnosis=verdict.diagnosis + note)
+        return Part(exercise, linked, verdict, None, uses)
+
+    def _choose(self, exercise: Exercise) -> Part:
+        saved = self.notebook(all_exercises()[exercise])
+        if exercise.name in saved.namespace:
+            own = self.try_answer(exercise, saved.namespace[exercise.name])
+            verdict = own.verdict
+            if verdict.passed and exercise.id not in self.refused:
+                return own
+        elif problem := saved.problems.get(exercise.name):
+            verdict = Verdict(exercise.id, WRONG, f"Your answer could not be read: {problem}.")
+        else:
+            missing = f"No definition of `{exercise.name}` was found."
+            verdict = Verdict(exercise.id, NOT_STARTED, missing, "not_started")
+        reasons = {NOT_STARTED: "not started", WRONG: "yours does not pass yet"}
+        why = reasons.get(verdict.status) or self.refused[exercise.id]
+        reference, uses = self._link(exercise, exercise.reference)
+        return Part(exercise, reference, verdict, why, uses)
+
+    def _link(self, exercise: Exercise, answer: Any) -> tuple[Any, list[Part]]:
+        """Point the earlier exercises' names, as `answer` sees them, at the chosen parts."""
+        namespace, lessons = namespace_of(answer), all_exercises()
+        earlier: dict[str, Exercise] = {}
+        for other in list(lessons)[: list(lessons).index(exercise)]:
+            # In another lesson's notebook, the same name may be a helper of the learner's own.
+            if (
+                answer is exercise.reference
+                or lessons[other] == lessons[exercise]
+                or id(namespace.get(other.name)) in handed_out
+                or other.name not in namespace
+            ):
+                earlier[other.name] = other
+        read = global_names(answer, stop_at=earlier)
+        uses = [self.part(other) for name, other in earlier.items() if name in read]
+        return relink(answer, {part.exercise.name: part.value for part in uses}), uses
+
+
+class Folder:
+    """The lessons saved in a workspace, each read when it is first needed.
+
+    Where a lesson is there twice, the copy saved last counts. `notes` tells of that, and of any
+    file that could not be read.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.notes: list[str] = []
+        self.paths: dict[str, Path] = {}
+        self._cells: dict[str, list[str]] = {}
+        self._saved: dict[str, Saved] = {}
+        found = [*folder.glob("*.ipynb"), *folder.glob("labs/*.ipynb")]
+        files = [path for path in found if path.is_file() and not path.name.startswith(".")]
+        for path in sorted(files, key=lambda path: (-path.stat().st_mtime, path.name)):
+            try:
+                cells = code_cells(path)
+            except (ValueError, OSError) as error:
+                self.notes.append(str(error))
+                continue
+            if (lesson := lesson_of(cells)) in self.paths:
+                self.notes.append(
+                    f"{path.name} is an older copy of {self.paths[lesson].name}, and is not used."
+                )
+            elif lesson:
+                self.paths[lesson], self._cells[lesson] = path, cells
+
+    def __call__(self, lesson: str) -> Saved:
+        if lesson not in self._saved:
+            names = [exercise.name for exercise in exercises_of(lesson)]
+            self._saved[lesson] = load_answers(self._cells.get(lesson, []), names, lesson)
+        return self._saved[lesson]

@@ -1,0 +1,88 @@
+"""Where two results differ: in type, shape, dtype or value."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Difference:
+    kind: str  # "type", "shape", "dtype" or "value"
+    where: str
+    got: Any
+    expected: Any
+    index: tuple[int, ...] = ()  # in a tensor, the first element that differs
+
+
+def difference(
+    got: Any, expected: Any, tolerance: float, where: str = "result", names: Sequence[str] = ()
+) -> Difference | None:
+    """Return the first difference, or None. A list may stand for a tuple, and the reverse."""
+    if isinstance(expected, Tensor):
+        return _between_tensors(got, expected, tolerance, where)
+    if isinstance(expected, Real):
+        return _between_numbers(got, expected, tolerance, where)
+    if isinstance(expected, list | tuple):
+        if not isinstance(got, list | tuple) or (names and len(got) != len(expected)):
+            return Difference("type", where, got, expected)
+        if names:
+            members = zip(got, expected, names, strict=True)
+            found = (difference(g, e, tolerance, name) for g, e, name in members)
+            return next(filter(None, found), None)
+        same = len(got) == len(expected) and not any(
+            difference(g, e, tolerance) for g, e in zip(got, expected, strict=True)
+        )
+    elif isinstance(expected, Mapping):
+        if not isinstance(got, Mapping):
+            return Difference("type", where, got, expected)
+        same = got.keys() == expected.keys() and not any(
+            difference(got[key], expected[key], tolerance) for key in expected
+        )
+    elif not isinstance(got, type(expected)):
+        return Difference("type", where, got, expected)
+    else:
+        same = got == expected
+    return None if same else Difference("value", where, got, expected)
+
+
+def _between_numbers(got: Any, expected: Any, tolerance: float, where: str) -> Difference | None:
+    number = got.item() if getattr(got, "ndim", None) == 0 else got
+    if not isinstance(number, Real):
+        return Difference("type", where, got, expected)
+    exact = isinstance(expected, Integral)
+    both_nan = number != number and expected != expected
+    close = not exact and math.isclose(number, expected, rel_tol=tolerance, abs_tol=1e-7)
+    if number == expected or both_nan or close:
+        return None
+    return Difference("value", where, number, expected)
+
+
+def _between_tensors(got: Any, expected: Tensor, tolerance: float, where: str) -> Difference | None:
+    if not isinstance(got, Tensor):
+        return Difference("type", where, got, expected)
+    got, expected = got.detach().cpu(), expected.detach()
+    if got.shape != expected.shape:
+        return Difference("shape", where, got, expected)
+    if expected.is_floating_point() and not got.is_complex():
+        finite = expected.nan_to_num(0, 0, 0).abs()
+        room = tolerance * max(finite.max().item() if finite.numel() else 0, 1e-2)
+        close = torch.isclose(got.double(), expected.double(), 0, room, equal_nan=True)
+    else:
+        close = got == expected
+    if not close.all():
+        return Difference("value", where, got, expected, tuple((~close).nonzero()[0].tolist()))
+    return Difference("dtype", where, got, expected) if got.dtype != expected.dtype else None
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Return every tensor inside lists, tuples and dictionaries."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []

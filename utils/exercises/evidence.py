@@ -1,0 +1,96 @@
+"""Show a learner what went in, what came out, and what was expected."""
+
+import linecache
+import reprlib
+import sys
+import traceback
+from types import FrameType
+from typing import Any
+
+from torch import Tensor, nn
+
+from utils.exercises.comparing import Difference
+from utils.exercises.exercise import Case, Fault
+from utils.exercises.running import Outcome
+
+_SMALL = 24  # a tensor with more numbers than this is shown by its shape
+_LIBRARIES = {"utils", "torch", "numpy", *sys.stdlib_module_names}
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = 16
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def evidence(case: Case, outcome: Outcome, found: Difference | None) -> str:
+    """Describe one failing case in a few lines."""
+    shown = {name: value for name, value in case.inputs.items() if name != "weights"}
+    lines = [f"With {case.about}:", *(f"  {n} = {describe(v)}" for n, v in shown.items())]
+    if outcome.error and not isinstance(outcome.error, Fault):
+        lines += _error_lines(outcome.error)
+    elif found:
+        lines += _difference_lines(found)
+    if outcome.printed.strip():
+        lines += ["Your code printed:", *(f"  {line}" for line in outcome.printed.splitlines()[:8])]
+    return "\n".join(lines)
+
+
+def describe(value: Any) -> str:
+    """Spell a value in one line: in full if it is small, by its shape if not."""
+    if isinstance(value, Tensor):
+        if value.numel() > _SMALL:
+            return f"a tensor of shape {tuple(value.shape)}"
+        return _numbers(value.tolist()) + (
+            f", shape {tuple(value.shape)}" if value.ndim > 1 else ""
+        )
+    if isinstance(value, tuple | list) and any(isinstance(item, Tensor) for item in value):
+        return "(" + "; ".join(map(describe, value[:4])) + ")"
+    if isinstance(value, nn.Module):
+        return f"a {type(value).__name__} module"
+    if callable(value):
+        return "a function"
+    return _numbers(value) if isinstance(value, float) else _BRIEF.repr(value)
+
+
+def learners_frame(error: BaseException) -> tuple[FrameType, int] | None:
+    """Return the innermost frame of the learner's own code, and its line number."""
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    ]
+    return frames[-1] if frames else None
+
+
+def _numbers(value: Any) -> str:
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_numbers, value)) + "]"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def _difference_lines(found: Difference) -> list[str]:
+    got, expected = describe(found.got), describe(found.expected)
+    where = found.where
+    if found.kind == "shape":
+        where = f"shape of the {where}"
+        got, expected = str(tuple(found.got.shape)), str(tuple(found.expected.shape))
+    elif found.kind == "dtype":
+        where, got, expected = f"dtype of the {where}", found.got.dtype, found.expected.dtype
+    elif found.kind == "type":
+        got = f"{got} ({type(found.got).__name__})"
+        expected = f"{expected} ({type(found.expected).__name__})"
+    elif found.index and found.expected.numel() > _SMALL:
+        where = f"{where} at {list(found.index)}"
+        got, expected = describe(found.got[found.index]), describe(found.expected[found.index])
+    return [f"The {where}:", f"  yours:    {got}", f"  expected: {expected}"]
+
+
+def _error_lines(error: BaseException) -> list[str]:
+    lines = []
+    if place := learners_frame(error):
+        frame, number = place
+        source = linecache.getline(frame.f_code.co_filename, number).strip()
+        lines += [f"In {frame.f_code.co_name}, line {number}:", f"  {source}"]
+        tensors = {name: v for name, v in frame.f_locals.items() if isinstance(v, Tensor)}
+        if tensors:
+            shapes = ", ".join(f"{name} {tuple(v.shape)}" for name, v in tensors.items())
+            lines.append(f"Shapes at that line: {shapes}")
+    return [*lines, f"{type(error).__name__}: {str(error)[:400]}".removesuffix(": ")]

@@ -1,0 +1,59 @@
+"""What an exercise is made of. docs/authoring.md shows how to define one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Answer = Callable[..., Any]  # a function or a class
+
+
+class Case:
+    """One input to try, described in words that complete "With ...".
+
+    An `extreme` case has values too large or too small for gradients to be compared. A `familiar`
+    one has the lesson's own sizes, so an answer that works only there has a size written in.
+    """
+
+    def __init__(
+        self, about: str, /, *, extreme: bool = False, familiar: bool = False, **inputs: Any
+    ) -> None:
+        self.about, self.extreme, self.familiar, self.inputs = about, extreme, familiar, inputs
+
+
+class Mistake:
+    """A known mistake. It is named when an answer behaves as one of its `variants` does."""
+
+    def __init__(self, id: str, message: str, *variants: Answer) -> None:
+        self.id, self.message, self.variants = id, message, variants
+
+
+class Fault(Exception):
+    """Raised by an exercise's `run` when it can see for itself what is wrong."""
+
+    def __init__(self, id: str, message: str) -> None:
+        super().__init__(message)
+        self.id = id
+
+
+def call(answer: Answer, **inputs: Any) -> Any:
+    """Pass the inputs by position, so that learners may name their arguments as they like."""
+    return answer(*inputs.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Exercise:
+    id: str
+    reference: Answer  # gives the expected results, and stands in for a missing answer
+    cases: Callable[[], list[Case]]  # called once, under a fixed seed
+    hints: tuple[str, str, str]  # a nudge, the approach, nearly the code
+    mistakes: Sequence[Mistake]
+    name: str = ""  # what the learner defines, where that is not the id
+    run: Callable[..., Any] = call  # (answer, **inputs) -> the result to compare
+    results: Sequence[str] = ()  # what to call the members of a result that is a tuple
+    gradients: bool = False  # whether training flows through the (first) result
+    shortcuts: Sequence[str | Answer] = field(default=())  # what must be rebuilt, not called
+    planted: Answer | None = None  # the faulty code that a find-the-bug exercise starts from
+    tolerance: float = 1e-4  # as a share of the largest expected value
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or self.id)

@@ -1,0 +1,89 @@
+"""Running a learner's code without letting it disturb, or hang, its surroundings."""
+
+import ctypes
+import io
+import random
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import numpy as np
+import torch
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that the `except Exception` of an endless loop cannot swallow it."""
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Give the block fixed seeds and PyTorch's usual defaults, then put back what was there."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    dtype, device = torch.get_default_dtype(), torch.get_default_device()
+    try:
+        torch.set_default_dtype(torch.float32)
+        if device.type != "cpu":
+            torch.set_default_device(None)
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+        torch.set_default_dtype(dtype)
+        if device.type != "cpu":
+            torch.set_default_device(device)
+
+
+class Printed(io.StringIO):
+    """Keeps the start of what is printed, however much that is."""
+
+    def write(self, text: str) -> int:
+        if (room := 600 - self.tell()) > 0:
+            super().write(text[:room])
+        return len(text)
+
+
+@contextmanager
+def captured() -> Iterator[Printed]:
+    """Collect what the block prints, and give it nothing to read."""
+    printed, stdin = Printed(), sys.stdin
+    sys.stdin = io.StringIO()
+    try:
+        with redirect_stdout(printed), redirect_stderr(printed):
+            yield printed
+    finally:
+        sys.stdin = stdin
+
+
+@contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Raise OutOfTime in the block once it has run this long. Unlike a signal, works on Windows."""
+    if seconds is None:
+        yield
+        return
+    thread, done, lock = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        wait = seconds
+        while not done.wait(wait):
+            with lock:
+                if not done.is_set():
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(OutOfTime))
+            wait = 0.5  # again, in case a bare `except` caught it
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        try:
+            with lock:
+                done.set()
+        finally:
+            done.set()  # even if OutOfTime arrived while the lock was awaited

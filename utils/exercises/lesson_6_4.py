@@ -1,0 +1,577 @@
+"""Exercises of lesson 6.4: the Transformer block."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from utils.attention import MultiHeadAttention, causal_mask
+from utils.block import Block, FeedForward, LayerNorm, layer_norm
+from utils.exercises.exercise import Answer, Case, Exercise, Fault, Mistake
+from utils.exercises.modules import forward_with, random_weights, with_forward
+
+
+def _feed_forward_case(about: str, d_model: int, d_hidden: int, *lead: int, **more: Any) -> Case:
+    weights = random_weights(FeedForward(d_model, d_hidden))
+    sizes, x = {"d_model": d_model, "d_hidden": d_hidden}, torch.randn(*lead, d_model) * 2
+    return Case(about, familiar=d_model == 64, **sizes, **more, x=x, weights=weights)
+
+
+_network = partial(with_forward, FeedForward)
+
+FEED_FORWARD = Exercise(
+    id="feed_forward",
+    name="FeedForward",
+    reference=FeedForward,
+    run=lambda answer, x, weights, **made_of: forward_with(answer(*made_of.values()), weights, x),
+    cases=lambda: [
+        _feed_forward_case("one token", 2, 8, 1, 1),
+        _feed_forward_case("a hidden layer that is not four times as wide", 4, 7, 2, 3),
+        _feed_forward_case("tanh as the activation", 5, 20, 3, 2, activation=torch.tanh),
+        _feed_forward_case("the lesson's sizes", 64, 256, 2, 5),
+    ],
+    gradients=True,
+    hints=(
+        "Two linear layers, with one thing between them and nothing after.",
+        "`self.expand` goes from `d_model` to `d_hidden`, and `self.contract` comes back. A linear "
+        "layer acts on the last axis, so batch and time need no handling.",
+        "`return self.contract(self.activation(...))`",
+    ),
+    mistakes=[
+        Mistake(
+            "no_nonlinearity",
+            "Your network is one linear map in disguise: two matrices in a row multiply into one. "
+            "What belongs between them?",
+            _network(lambda m, x: m.contract(m.expand(x))),
+        ),
+        Mistake(
+            "activation_misplaced",
+            "The activation is applied to the narrow vector, going in or coming out. Where are the "
+            "many features that it should switch on and off, and should anything follow "
+            "`self.contract`?",
+            _network(lambda m, x: m.activation(m.contract(m.expand(x)))),
+            _network(lambda m, x: m.activation(m.contract(m.activation(m.expand(x))))),
+            _network(lambda m, x: m.contract(m.expand(m.activation(x)))),
+        ),
+        Mistake(
+            "activation_fixed",
+            "You use one particular activation, whichever the module was given. Where is it kept?",
+            *(
+                _network(lambda m, x, fixed=fixed: m.contract(fixed(m.expand(x))))
+                for fixed in (F.relu, F.gelu, partial(F.gelu, approximate="tanh"))
+            ),
+        ),
+        Mistake(
+            "skip_inside_sublayer",
+            "You add the input to the result. The block will do that, so here it would happen "
+            "twice. What should the network alone return?",
+            _network(lambda m, x: x + FeedForward.forward(m, x)),
+        ),
+        Mistake(
+            "hard_coded_size",
+            "Your hidden layer is always four times the width. Which argument sets its size?",
+            lambda d_model, d_hidden, *more: FeedForward(d_model, 4 * d_model, *more),
+        ),
+    ],
+)
+
+
+def _norm(
+    x: Tensor,
+    gain: Tensor,
+    bias: Tensor | float,
+    eps: float = 1e-5,
+    *,
+    dim: Any = -1,
+    keepdim: tuple[bool, bool] = (True, True),
+    correction: int = 0,
+    centre: bool = True,
+    divisor: Callable[[Tensor, float], Tensor] = lambda variance, eps: (variance + eps).sqrt(),
+    finish: Callable[..., Tensor] = lambda normed, gain, bias: normed * gain + bias,
+) -> Tensor:
+    mean = x.mean(dim, keepdim[0]) if centre else 0
+    variance = x.var(dim, correction=correction, keepdim=keepdim[1])
+    return finish((x - mean) / divisor(variance, eps), gain, bias)
+
+
+def _norm_cases(with_bias: bool) -> list[Case]:
+    def case(about: str, x: Tensor, extreme: bool = False, **eps: float) -> Case:
+        d = x.shape[-1]
+        bias = {"bias": torch.randn(d)} if with_bias else {}
+        return Case(
+            about, extreme=extreme, familiar=d == 64, x=x, gain=torch.randn(d), **bias, **eps
+        )
+
+    small: dict[str, Any] = {
+        "x": torch.tensor([[1.0, 2.0, 6.0]]),
+        "gain": torch.tensor([1.0, 2.0, 3.0]),
+    }
+    return [
+        Case(
+            "one token", **small, **({"bias": torch.tensor([0.0, 0.0, 1.0])} if with_bias else {})
+        ),
+        case("a lone vector", torch.randn(5)),
+        case("as many tokens as features", torch.randn(4, 4, 4) * 3 + 1),
+        case("a batch", torch.randn(2, 3, 7) * 2 - 1),
+        case("four axes", torch.randn(2, 1, 3, 5)),
+        case("a large eps", torch.randn(2, 6), eps=0.5),
+        case("large values", torch.randn(3, 6) * 1000, extreme=True),
+        case("a tiny variance", torch.randn(2, 8) * 0.002, extreme=True),
+        case("features that are all zero", torch.zeros(2, 4), extreme=True),
+        case("the lesson's sizes", torch.randn(2, 5, 64)),
+    ]
+
+
+def _outside_root(variance: Tensor, eps: float) -> Tensor:
+    return variance.sqrt() + eps
+
+
+_EPS_OUTSIDE = (
+    "You are nearly right, but not when the features are tiny or `eps` is large: it is added "
+    "after the square root. On which side of the root does the formula have it?"
+)
+_EPS_MISSING = "When there is no spread at all, you divide 0 by 0. Where does `eps` come in?"
+_EPS_FIXED = "You are right for the default `eps` only. Is the argument used?"
+
+LAYER_NORM = Exercise(
+    id="layer_norm",
+    reference=layer_norm,
+    cases=partial(_norm_cases, with_bias=True),
+    gradients=True,
+    shortcuts=["layer_norm", "native_layer_norm", "group_norm", "instance_norm", "batch_norm"],
+    hints=(
+        "Every statistic is taken over the last axis, for each token on its own.",
+        "Subtract the mean. The variance is the mean of the squares of what is left. Keep the axis "
+        "in both means, so that they broadcast.",
+        "`centred = x - x.mean(-1, keepdim=True)`; divide by "
+        "`torch.sqrt(centred.square().mean(-1, keepdim=True) + eps)`; then gain, then bias.",
+    ),
+    mistakes=[
+        Mistake(
+            "unbiased_variance",
+            "Your normalised values are slightly too small. `torch.var` and `torch.std` divide by "
+            "d - 1 unless they are told otherwise: what does the formula divide by?",
+            partial(_norm, correction=1),
+        ),
+        Mistake("eps_outside_root", _EPS_OUTSIDE, partial(_norm, divisor=_outside_root)),
+        Mistake(
+            "std_plus_eps",
+            "You divide by `x.std() + eps`, which differs from the formula twice. Does `std` "
+            "divide by d or by d - 1? And on which side of the root does `eps` belong?",
+            partial(_norm, divisor=_outside_root, correction=1),
+        ),
+        Mistake("eps_missing", _EPS_MISSING, partial(_norm, divisor=lambda v, eps: v.sqrt())),
+        Mistake("eps_ignored", _EPS_FIXED, lambda x, gain, bias, eps=0: _norm(x, gain, bias)),
+        Mistake(
+            "wrong_axis",
+            "Your statistics mix different tokens, so one token's result depends on the others. "
+            "Which axis holds one token's features, however many axes there are?",
+            *(partial(_norm, dim=dim) for dim in (0, 1, -2, None, (-2, -1), (0, 1))),
+        ),
+        Mistake(
+            "no_keepdim",
+            "A mean or a variance has lost its axis, so broadcasting lines it up with the features "
+            "and not with the tokens. Which argument keeps that axis, with length 1?",
+            *(partial(_norm, keepdim=k) for k in ((False, False), (True, False), (False, True))),
+            lambda x, gain, bias, eps=1e-5: (
+                (c := x - x.mean(-1)) / (c.square().mean(-1) + eps).sqrt() * gain + bias
+            ),
+        ),
+        Mistake(
+            "divided_by_variance",
+            "You divide by the variance, so doubling the input halves the result. What should you "
+            "divide by, for the result not to change?",
+            partial(_norm, divisor=lambda variance, eps: variance + eps),
+        ),
+        Mistake(
+            "mean_not_subtracted",
+            "Your features are rescaled but not centred. What should their mean be, before the "
+            "gain and the bias?",
+            partial(_norm, centre=False),
+            lambda x, gain, bias, eps=1e-5: _rms(x, gain, eps) + bias,
+        ),
+        Mistake(
+            "gain_or_bias_ignored",
+            "The normalising is right, but `gain` or `bias` has no effect. Are both used?",
+            partial(_norm, finish=lambda normed, gain, bias: normed),
+            partial(_norm, finish=lambda normed, gain, bias: normed + bias),
+            partial(_norm, finish=lambda normed, gain, bias: normed * gain),
+        ),
+        Mistake(
+            "gain_and_bias_misapplied",
+            "The normalising is right, but what follows is not. Which of `gain` and `bias` "
+            "multiplies, which is added, and which comes last?",
+            partial(_norm, finish=lambda normed, gain, bias: (normed + bias) * gain),
+            partial(_norm, finish=lambda normed, gain, bias: normed * bias + gain),
+        ),
+    ],
+)
+
+
+def _dropout(x: Tensor, p: float, training: bool, flaw: str = "") -> Tensor:
+    if not training and flaw != "always on":
+        return x * (1 - p) if flaw == "scaled in eval" else x
+    kept = torch.rand_like(x) < p if flaw == "keeps p" else torch.rand_like(x) >= p
+    return x * kept if flaw in ("not rescaled", "scaled in eval") else x * kept / (1 - p)
+
+
+def _run_dropout(answer: Answer, x: Tensor, p: float, training: bool) -> Any:
+    """Sum up a random result by what does not depend on the draw."""
+    result = answer(x, p, training)
+    if not isinstance(result, Tensor) or result.shape != x.shape:
+        return result
+    kept = result != 0
+    factors = (result / x)[kept].double().round(decimals=3).unique().tolist()
+    if not kept.all() and (kept.all(0).any() or kept.all(1).any()):
+        raise Fault(
+            "dropout_shared",
+            "Whole rows or columns are kept or dropped together. What shape should the random "
+            "draw have, for each number to get its own?",
+        )
+    return round(1 - kept.float().mean().item(), 1), factors[:4]
+
+
+DROPOUT = Exercise(
+    id="dropout",
+    reference=lambda x, p, training: _dropout(x, p, training),
+    planted=partial(_dropout, flaw="always on"),
+    run=_run_dropout,
+    results=("share of numbers dropped", "factor on the numbers kept"),
+    cases=lambda: [
+        Case(about, x=torch.rand(90, 110) + 1, p=p, training=training)
+        for about, p, training in [
+            ("a model in eval mode", 0.2, False),
+            ("a model in training", 0.2, True),
+            ("heavy dropout in training", 0.6, True),
+            ("no dropout", 0.0, True),
+        ]
+    ],
+    shortcuts=["dropout"],
+    hints=(
+        "One of the three arguments is never used.",
+        "Dropout is noise for training. What should the function do the rest of the time?",
+        "Begin with `if not training:`, and return `x` as it is.",
+    ),
+    mistakes=[
+        Mistake(
+            "dropout_not_rescaled",
+            "In training the survivors keep their size, so the next layer sees less on average "
+            "than it will in eval mode. What makes up for the numbers that were dropped?",
+            partial(_dropout, flaw="not rescaled"),
+            partial(_dropout, flaw="scaled in eval"),
+        ),
+        Mistake(
+            "dropout_keeps_p",
+            "You keep a share `p` of the numbers. Is `p` the chance to stay, or to be dropped?",
+            partial(_dropout, flaw="keeps p"),
+        ),
+        Mistake(
+            "dropout_modes_swapped",
+            "You drop numbers in eval mode and not in training. Which of the two needs the noise?",
+            lambda x, p, training: _dropout(x, p, not training),
+        ),
+        Mistake(
+            "dropout_never_on",
+            "Now nothing is dropped in training either. When should the old code still run?",
+            lambda x, p, training: x,
+        ),
+    ],
+)
+
+
+def pre_norm_block(x: Tensor, attend: Answer, feed: Answer, norm1: Answer, norm2: Answer) -> Tensor:
+    x = x + attend(norm1(x))
+    return x + feed(norm2(x))
+
+
+def post_norm_block(x: Tensor, attend: Answer, feed: Answer, norm1: Answer, norm2: Answer) -> Any:
+    x = norm1(x + attend(x))
+    return norm2(x + feed(x))
+
+
+def _block_cases() -> list[Case]:
+    # Four functions of which no two commute, so that every rewiring gives other numbers.
+    parts: dict[str, Any] = {
+        "attend": lambda x: (x.cumsum(dim=-2) * 0.7 + 0.3).sin() * 2,
+        "feed_forward": lambda x: (x.roll(1, dims=-1) - 0.5).tanh() * 1.5,
+        "norm1": lambda x: F.layer_norm(x, x.shape[-1:]) * 1.3 + 0.2,
+        "norm2": lambda x: F.layer_norm(x, x.shape[-1:]) * 0.6 - 0.4,
+    }
+    return [
+        Case("one token", x=torch.tensor([[[1.0, 2.0, 6.0]]]), **parts),
+        Case("a batch", x=torch.randn(2, 3, 5) * 2, **parts),
+        Case("a longer text", x=torch.randn(1, 7, 4), **parts),
+    ]
+
+
+def _rewired(right: Answer) -> list[tuple[Any, ...]]:
+    """Return the mistakes that are the same in either order of norms."""
+    return [
+        (
+            "one_norm_used_twice",
+            "The same norm serves both sublayers. Each has a gain and a bias of its own to learn: "
+            "where is the other one used?",
+            lambda x, a, f, n1, n2: right(x, a, f, n1, n1),
+            lambda x, a, f, n1, n2: right(x, a, f, n2, n2),
+        ),
+        (
+            "norms_swapped",
+            "The two norms have changed places. Which goes with attention?",
+            lambda x, a, f, n1, n2: right(x, a, f, n2, n1),
+        ),
+        (
+            "norm_left_out",
+            "A norm is never applied. Does each sublayer have one?",
+            lambda x, a, f, n1, n2: right(x, a, f, n1, nn.Identity()),
+            lambda x, a, f, n1, n2: right(x, a, f, nn.Identity(), n2),
+            lambda x, a, f, n1, n2: right(x, a, f, nn.Identity(), nn.Identity()),
+        ),
+        (
+            "sublayers_swapped",
+            "The feed-forward network runs before attention. Which gathers, and which then works "
+            "on what was gathered?",
+            lambda x, a, f, n1, n2: right(x, f, a, n1, n2),
+            lambda x, a, f, n1, n2: right(x, f, a, n2, n1),
+        ),
+    ]
+
+
+_SKIP_LEFT_OUT = (
+    "A sublayer's result replaces the stream, where it should be added to it. Does each of the two "
+    "steps have its skip?"
+)
+_SECOND_SKIP = (
+    "The second skip starts from the block's input, so what attention added is lost from the "
+    "stream. What should `x` be by then?"
+)
+_SECOND_SUBLAYER = (
+    "The feed-forward network reads the block's input, so it never sees what attention gathered. "
+    "What should `x` be by then?"
+)
+_PRE_NORM_MISTAKES: list[tuple[Any, ...]] = [
+    (
+        "skip_from_normalised",
+        "Your skip carries the normalised input, so the stream itself gets normalised on the way. "
+        "Only the sublayer should read through the norm: what should its result be added to?",
+        lambda x, a, f, n1, n2: (h := n2((g := n1(x)) + a(g))) + f(h),
+        lambda x, a, f, n1, n2: (h := (g := n1(x)) + a(g)) + f(n2(h)),
+        lambda x, a, f, n1, n2: (h := n2(x + a(n1(x)))) + f(h),
+    ),
+    (
+        "norm_order_confused",
+        "Your norms come after the sublayers. In a pre-norm block, what does a norm apply to: the "
+        "sublayer's input, its output, or the sum?",
+        post_norm_block,
+        lambda x, a, f, n1, n2: (h := x + n1(a(x))) + n2(f(h)),
+    ),
+    (
+        "skip_left_out",
+        _SKIP_LEFT_OUT,
+        lambda x, a, f, n1, n2: (h := a(n1(x))) + f(n2(h)),
+        lambda x, a, f, n1, n2: f(n2(x + a(n1(x)))),
+        lambda x, a, f, n1, n2: f(n2(a(n1(x)))),
+    ),
+    (
+        "second_skip_from_input",
+        _SECOND_SKIP,
+        lambda x, a, f, n1, n2: x + f(n2(x + a(n1(x)))),
+        lambda x, a, f, n1, n2: x + f(n2(a(n1(x)))),
+    ),
+    (
+        "second_sublayer_fed_input",
+        _SECOND_SUBLAYER,
+        lambda x, a, f, n1, n2: x + a(n1(x)) + f(n2(x)),
+    ),
+    *_rewired(pre_norm_block),
+]
+
+PRE_NORM_BLOCK = Exercise(
+    id="pre_norm_block",
+    reference=pre_norm_block,
+    cases=_block_cases,
+    gradients=True,
+    shortcuts=[Block, nn.TransformerEncoderLayer],
+    hints=(
+        "Follow the left half of the diagram. The same step happens twice.",
+        "Each step normalises a copy of the stream, runs a sublayer on that, and adds the result "
+        "to the stream. The second step starts from the result of the first.",
+        "`x = x + attend(norm1(x))`, then the same with the other two.",
+    ),
+    mistakes=[Mistake(*mistake) for mistake in _PRE_NORM_MISTAKES],
+)
+
+POST_NORM_BLOCK = Exercise(
+    id="post_norm_block",
+    reference=post_norm_block,
+    cases=_block_cases,
+    gradients=True,
+    shortcuts=[Block, nn.TransformerEncoderLayer],
+    hints=(
+        "Follow the right half of the diagram: add, then norm.",
+        "The sublayer reads the stream as it is. The norm is applied to the sum, and its result "
+        "becomes the stream.",
+        "`x = norm1(x + attend(x))`, then the same with the other two.",
+    ),
+    mistakes=[
+        Mistake(
+            "norm_order_confused",
+            "Your norms sit on the sublayers' branches. In a post-norm block, what does a norm "
+            "apply to: the sublayer's input, its output, or the sum?",
+            pre_norm_block,
+            lambda x, a, f, n1, n2: (h := x + n1(a(x))) + n2(f(h)),
+        ),
+        Mistake(
+            "skip_left_out",
+            _SKIP_LEFT_OUT,
+            lambda x, a, f, n1, n2: n2((h := n1(a(x))) + f(h)),
+            lambda x, a, f, n1, n2: n2(f(n1(x + a(x)))),
+            lambda x, a, f, n1, n2: n2(f(n1(a(x)))),
+        ),
+        Mistake(
+            "second_skip_from_input",
+            _SECOND_SKIP,
+            lambda x, a, f, n1, n2: n2(x + f(n1(x + a(x)))),
+        ),
+        Mistake(
+            "second_sublayer_fed_input",
+            _SECOND_SUBLAYER,
+            lambda x, a, f, n1, n2: n2(n1(x + a(x)) + f(x)),
+        ),
+        Mistake(
+            "second_skip_before_norm",
+            "The second skip starts from the first sum, before its norm. In a post-norm block, "
+            "does anything get past a norm?",
+            lambda x, a, f, n1, n2: n2((h := x + a(x)) + f(n1(h))),
+        ),
+        *(Mistake(*mistake) for mistake in _rewired(post_norm_block)),
+    ],
+)
+
+
+def _parts(d_model: int, n_heads: int) -> list[nn.Module]:
+    attention, feed_forward = MultiHeadAttention(d_model, n_heads), FeedForward(d_model, 7)
+    return [attention, feed_forward, LayerNorm(d_model), LayerNorm(d_model)]
+
+
+def _module_case(about: str, n_heads: int, x: Tensor, **mask: Tensor) -> Case:
+    attention, feed_forward, norm1, norm2 = _parts(x.shape[-1], n_heads)
+    weights = random_weights(Block(attention, feed_forward, norm1, norm2))
+    return Case(about, n_heads=n_heads, x=x, **mask, weights=weights)
+
+
+def _as_module(wiring: Answer, masking: Answer = lambda x, mask: mask) -> type[nn.Module]:
+    def forward(m: Any, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        attend = partial(m.attention, mask=masking(x, mask))
+        return wiring(x, attend, m.feed_forward, m.norm1, m.norm2)
+
+    return with_forward(Block, forward)
+
+
+class _Block(Block):
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:  # type: ignore[override]
+        attend = partial(self.attention, mask=mask)
+        return pre_norm_block(x, attend, self.feed_forward, self.norm1, self.norm2)
+
+
+BLOCK = Exercise(
+    id="block",
+    name="Block",
+    reference=_Block,
+    run=lambda answer, n_heads, x, weights, **mask: forward_with(
+        answer(*_parts(x.shape[-1], n_heads)), weights, x, **mask
+    ),
+    cases=lambda: [
+        _module_case("one token", 1, torch.randn(1, 1, 3)),
+        _module_case("no mask", 2, torch.randn(3, 4, 6)),
+        _module_case("a causal mask", 4, torch.randn(2, 5, 12), mask=causal_mask(5)),
+    ],
+    gradients=True,
+    shortcuts=[Block, nn.TransformerEncoderLayer],
+    hints=(
+        "It is your `pre_norm_block` again, with the parts taken from `self`.",
+        "One thing is new: attention needs the mask, and the other three parts do not take one.",
+        "`x = x + self.attention(self.norm1(x), mask=mask)`, then the feed-forward step.",
+    ),
+    mistakes=[
+        Mistake(
+            "mask_not_passed",
+            "You are right without a mask, but a mask changes nothing, so a decoder would see its "
+            "future. Which part needs to be given it?",
+            _as_module(pre_norm_block, lambda x, mask: None),
+        ),
+        Mistake(
+            "mask_assumed_causal",
+            "You hide the future even when there is no mask, but this block serves encoders too. "
+            "Can you pass on the mask that you are given?",
+            _as_module(pre_norm_block, lambda x, mask: causal_mask(x.shape[1])),
+        ),
+        *(
+            Mistake(id, message, *map(_as_module, wirings))
+            for id, message, *wirings in _PRE_NORM_MISTAKES
+        ),
+    ],
+)
+
+
+def _rms(
+    x: Tensor, gain: Tensor, eps: float = 1e-5, total: Any = Tensor.mean, **more: Any
+) -> Tensor:
+    squares = total(x.square(), more.get("dim", -1), more.get("keepdim", True))
+    return x / more.get("divisor", lambda v, eps: (v + eps).sqrt())(squares, eps) * gain
+
+
+RMS_NORM = Exercise(
+    id="rms_norm",
+    reference=lambda x, gain, eps=1e-5: _rms(x, gain, eps),
+    cases=partial(_norm_cases, with_bias=False),
+    gradients=True,
+    shortcuts=["rms_norm"],
+    hints=(
+        "Start from your `layer_norm`, and delete things.",
+        "There is no centring and no bias. The mean of the squares takes the variance's place.",
+        "`x / torch.sqrt(x.square().mean(-1, keepdim=True) + eps)`, times the gain.",
+    ),
+    mistakes=[
+        Mistake(
+            "mean_subtracted",
+            "The mean is still subtracted somewhere, perhaps inside `var`. What does RMSNorm "
+            "square: the features, or their distances from the mean?",
+            lambda x, gain, eps=1e-5: _norm(x, gain, 0.0, eps),
+            lambda x, gain, eps=1e-5: _norm(x, gain, 0.0, eps, centre=False),
+        ),
+        Mistake(
+            "sum_not_mean",
+            "Your results are √d times too small: you divide by the vector's length. What does the "
+            "M of RMS stand for?",
+            partial(_rms, total=Tensor.sum),
+        ),
+        Mistake(
+            "no_root",
+            "You divide by the mean square, so doubling the input halves the result. What does the "
+            "R of RMS stand for?",
+            partial(_rms, divisor=lambda squares, eps: squares + eps),
+        ),
+        Mistake("eps_outside_root", _EPS_OUTSIDE, partial(_rms, divisor=_outside_root)),
+        Mistake("eps_missing", _EPS_MISSING, partial(_rms, divisor=lambda v, eps: v.sqrt())),
+        Mistake("eps_ignored", _EPS_FIXED, lambda x, gain, eps=0: _rms(x, gain)),
+        Mistake(
+            "no_keepdim",
+            "The mean square has lost its axis, so broadcasting lines it up with the features and "
+            "not with the tokens. Which argument keeps that axis, with length 1?",
+            partial(_rms, keepdim=False),
+        ),
+        Mistake(
+            "wrong_axis",
+            "Your mean square mixes different tokens. Which axis holds one token's features?",
+            *(partial(_rms, dim=dim) for dim in (0, 1, -2, None)),
+        ),
+        Mistake(
+            "gain_ignored",
+            "The normalising is right, but `gain` has no effect. Where does it come in?",
+            lambda x, gain, eps=1e-5: _rms(x, torch.ones_like(gain), eps),
+        ),
+    ],
+)

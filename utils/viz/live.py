@@ -1,0 +1,51 @@
+"""A loss curve and a sample of text that redraw in place while a model trains."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from IPython.display import DisplayHandle
+from matplotlib.figure import Figure
+
+from utils.viz.plots import draw_levels
+from utils.viz.style import ATTENTION, HEAD, Picture, styled
+
+_SMOOTHING = 10  # steps averaged for each point of the training curve
+
+
+class LiveTraining:
+    """Call `update` now and then. Each call replaces the picture of the one before."""
+
+    def __init__(self, steps: int, levels: Mapping[str, float]) -> None:
+        self.steps, self.levels = steps, levels
+        self.validation: dict[int, float] = {}
+        self._handle = DisplayHandle()
+
+    def update(self, losses: list[float], validation_loss: float, sample: str) -> None:
+        show = self._handle.update if self.validation else self._handle.display
+        self.validation[len(losses)] = validation_loss
+        shown = self._draw(losses, sample).bundle()
+        show(shown.pop("obj"), **shown)
+
+    @styled
+    def _draw(self, losses: list[float], sample: str) -> Picture:
+        figure = Figure(figsize=(9, 3.3))
+        curve, page = figure.subplots(1, 2, width_ratios=[1.25, 1])
+        starts = range(0, len(losses), _SMOOTHING)
+        smooth = [np.mean(losses[start : start + _SMOOTHING]) for start in starts]
+        curve.plot(starts, smooth, color=ATTENTION, linewidth=1, label="training")
+        points = list(self.validation), list(self.validation.values())
+        curve.plot(*points, "o", color=HEAD, markersize=4, label="validation")
+        draw_levels(curve, self.levels)
+        curve.set(xlabel="step", ylabel="loss (nats a character)", xlim=(0, self.steps * 1.02))
+        curve.set_ylim(min(1.4, *smooth), max(4.5, *smooth))
+        curve.legend(loc=(0.68, 0.62))
+        lines = [
+            line[start : start + 44]
+            for line in sample.strip("\n").split("\n")
+            for start in range(0, max(len(line), 1), 44)
+        ]
+        page.text(0, 0.97, "\n".join(lines[:15]), va="top", family="monospace", size=9)
+        page.set_title(f"A sample after {len(losses):,} steps", loc="left")
+        page.axis("off")
+        alt = "Training and validation loss by step, beside the model's latest sample of text."
+        return Picture(figure, alt, alt)
