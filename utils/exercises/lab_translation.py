@@ -231,6 +231,7 @@ def _loss(logits: Tensor, targets: Tensor, pad_id: int, share: float, flaw: str 
         "raw": logits,
         "axis": logits.log_softmax(1),
         "underflow": logits.softmax(-1).log(),
+        "underflow, times 0": logits.softmax(-1).log(),
     }.get(flaw, logits.log_softmax(-1))
     size = logits.shape[-1]
     right = F.one_hot(targets, size).to(logits)
@@ -245,6 +246,7 @@ def _loss(logits: Tensor, targets: Tensor, pad_id: int, share: float, flaw: str 
         "padding": losses.mean(),
         "diluted": (losses * real).mean(),
         "sum": losses[real].sum(),
+        "underflow, times 0": (losses * real).sum() / real.sum(),
         "sentences": ((losses * real).sum(1) / real.sum(1)).mean(),
     }.get(flaw, losses[real].mean())
 
@@ -360,6 +362,7 @@ SMOOTHED_LOSS = Exercise(
             "You are right until the logits are large: then a probability rounds to 0, and its "
             "log is -inf. Which function takes the softmax and the log in one go?",
             "underflow",
+            "underflow, times 0",
         ),
     ],
 )
@@ -397,7 +400,7 @@ BEAM_STEP = Exercise(
     reference=beam_step,
     results=("scores", "parents", "tokens"),
     cases=lambda: [
-        _step_case("the first step, from one hypothesis", [0.0], 4, 2),
+        _step_case("one hypothesis", [-0.5], 4, 2),
         _step_case("one hypothesis far ahead", [-9.0, -0.5], 3, 2),
         _step_case("as many hypotheses as tokens", [-1.0, -2.5, -0.3], 3, 3),
         _step_case("a beam of one", [-1.2, -0.9], 5, 1),
@@ -547,6 +550,9 @@ def beam_search(
     return _search(decoder, start_id, end_id, beam, max_length, alpha)
 
 
+_UNTRIMMED = {"start kept": slice(-1), "end kept": slice(1, None), "both kept": slice(None)}
+
+
 def _search(
     decoder: Any, start: int, end: int, beam: int, max_length: int, alpha: float, flaw: str = ""
 ) -> list[int]:
@@ -554,6 +560,7 @@ def _search(
     texts, scores = [[start]] * copies, torch.zeros(copies)
     if flaw == "stale cache":
         scores[1:] = -math.inf
+    kept = _UNTRIMMED.get(flaw, slice(1, -1))
     ended: list[tuple[float, list[int]]] = []
     for length in range(1, max_length + 1):
         log_probs = decoder.step(torch.tensor([text[-1] for text in texts]))
@@ -564,7 +571,7 @@ def _search(
         counted = length + {"start counted": 1, "end not counted": -1}.get(flaw, 0)
         for total, text in zip(scores.tolist(), texts, strict=True):
             if text[-1] == end:
-                ended.append((penalised_score(total, counted, alpha), text[1:-1]))
+                ended.append((penalised_score(total, counted, alpha), text[kept]))
         stop = {"top ends": texts[0][-1] == end, "any ends": ended, "enough": len(ended) >= beam}
         going = tokens != end
         if stop.get(flaw) or not going.any():
@@ -661,13 +668,11 @@ BEAM_SEARCH = Exercise(
             "start counted",
             "end not counted",
         ),
-        Mistake(
+        _flawed_search(
             "special_tokens_returned",
             "You found the right translation, but it still has its start or end token. What does "
             "the task ask you to return?",
-            lambda decoder, start, end, *rest: [start, *_search(decoder, start, end, *rest), end],
-            lambda decoder, start, end, *rest: [*_search(decoder, start, end, *rest), end],
-            lambda decoder, start, end, *rest: [start, *_search(decoder, start, end, *rest)],
+            *_UNTRIMMED,
         ),
     ],
 )

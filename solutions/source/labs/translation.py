@@ -1,0 +1,875 @@
+# %% [markdown]
+r"""
+# Lab: translation
+
+The Transformer of 2017 was a translator. In lesson 6.5 you assembled its encoder and decoder, and
+followed a trained one through a sentence. Here you train one yourself, from random weights, on
+29,000 pairs of English and French sentences. Then you find out how good it is, and where it fails.
+You need no French: we gloss the words that matter.
+
+**You will be able to**
+
+- prepare sentence pairs for training, with one vocabulary, little padding and three masks;
+- say what label smoothing asks of a model, and write it;
+- write beam search with a length penalty, on top of a key-value cache;
+- score translations with BLEU, without fooling yourself, and read the errors behind the score.
+
+The lab follows lesson 6.6 and takes about two hours. Training is about four minutes of that, on
+two cores. It needs the real data: if that cannot be downloaded, the cell that loads it says what to
+do.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("translation", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+from collections import Counter
+
+import sacrebleu
+import torch
+import torch.nn.functional as F
+
+from utils.attention import causal_mask, padding_mask
+from utils.cache import CachedDecoder
+from utils.checkpoints import load_checkpoint
+from utils.devices import pick_device
+from utils.model import Config
+from utils.translation import TRANSLATOR_MODEL, load_captions, source_ids, target_ids, translate
+from utils.translation.corpus import Batches, pad
+from utils.translation.job import Recipe, translation_job
+from utils.viz import plots
+from utils.viz.translation import beam_tree, padded_batches
+
+# %% [markdown]
+r"""
+## The corpus
+
+A translator learns from a **parallel corpus**: sentences in the **source** language, each paired
+with a translation in the **target** language. Ours is Multi30k, whose English sentences were
+written to describe photographs and were then translated into French. They are short and concrete,
+and they keep to a small world of people, dogs, clothes and streets. That is why minutes of training
+will be enough.
+
+It comes in three parts. We train on the first. We make our choices by looking at the second, the
+**validation set**. The third, the **test set**, stays shut until every choice has been made.
+"""
+
+# %%
+english, french = load_captions("train")
+val_english, val_french = load_captions("validation")
+print(f"{len(english):,} training pairs and {len(val_english):,} validation pairs\n")
+for i in (6, 14):
+    print(val_english[i], val_french[i], sep="\n", end="\n\n")
+
+# %% [markdown]
+r"""
+Word-for-word replacement would not get far. A `brown dog` is a `chien brun`, a dog brown: most
+French adjectives follow their noun. And `a` has become `un` in one sentence and `une` in the other,
+because every French noun is masculine or feminine, and its article and adjectives must agree with
+it. To write its very first word, the decoder has to look ahead in the English for the noun.
+
+### One vocabulary for two languages
+
+We use the byte-pair encoding of lesson 6.2, and learn its merges from both languages at once. With
+a **joint vocabulary**, a name or a shared word has the same id on both sides. One table can then
+serve three times: as the encoder's embedding, as the decoder's, and as the head.
+
+`translation_job` learns the vocabulary and builds a fresh model with its optimisers. The model is
+the `EncoderDecoder` of lesson 6.5, small enough for a laptop, with the rotary positions of 6.3.
+"""
+
+# %%
+config = Config(
+    vocab_size=5000,
+    context=128,
+    d_model=128,
+    n_layers=2,
+    d_hidden=256,
+    activation="relu",
+    positions="rotary",
+    tie_weights=True,
+)
+recipe = Recipe(config, batch_tokens=1000, matrix_rate=0.02, table_rate=0.02, weight_decay=0.03)
+device = pick_device()
+torch.manual_seed(0)
+job = translation_job(recipe, device)
+model, tokenizer = job.model, job.tokenizer
+print(f"{sum(p.numel() for p in model.parameters()):,} parameters")
+
+
+# %%
+def pieces(ids):
+    return [tokenizer.decode([i]) for i in ids]
+
+
+print("|".join(pieces(source_ids(tokenizer, "A violinist plays on a trampoline."))))
+print("|".join(pieces(target_ids(tokenizer, "Un violoniste joue sur un trampoline."))))
+
+# %% [markdown]
+r"""
+Common words are single tokens, and rarer ones fall into pieces. `trampoline` is the same token in
+both lines. The target is wrapped in a start token, which gives the decoder something to read before
+it has written anything, and an end token, with which it will learn to say that it has finished.
+
+## Batches by length
+
+In lesson 6.6 every training window had the same length. Sentences do not, so each row of a batch is
+padded to the length of the longest. Masks keep the padding from changing any result, but it is
+multiplied by every matrix all the same. A batch costs its number of rows times its longest row.
+
+The cure is to put sentences of like length together. We also fix the number of tokens in a batch,
+its **budget**, and let the number of sentences vary, so that every step costs about the same and
+averages over about as many predictions.
+
+### Exercise 1: batches by length
+
+Write `batches_by_length(lengths, budget)`, which returns a list of batches, each a list of indices
+into `lengths`. Take the sentences from shortest to longest, ties in their original order. A sentence
+joins the latest batch if that batch would then cost at most `budget`, and otherwise starts a new
+one. A sentence that is over budget by itself gets a batch of its own. For example, lengths
+`[5, 2, 4, 2]` and a budget of 10 give `[[1, 3], [2, 0]]`.
+"""
+
+
+# %%
+def batches_by_length(lengths, budget):
+    """Group indices so that no padded batch of several rows exceeds `budget` tokens."""
+    ### BEGIN SOLUTION
+    batches = []
+    for i in sorted(range(len(lengths)), key=lambda i: lengths[i]):
+        # In this order, the newcomer is always the longest row of its batch.
+        if batches and (len(batches[-1]) + 1) * lengths[i] <= budget:
+            batches[-1].append(i)
+        else:
+            batches.append([i])
+    return batches
+    ### END SOLUTION
+
+
+# %%
+check("batches_by_length", batches_by_length)
+
+# %% [markdown]
+r"""
+**Predict.** The French sentences average about 19 tokens. If we take them 50 at a time as they
+come, what share of all the tokens will be padding?
+"""
+
+# %%
+group = my.use("batches_by_length")
+
+lengths = [len(target_ids(tokenizer, sentence)) for sentence in french]
+as_they_come = [lengths[first : first + 50] for first in range(0, len(lengths), 50)]
+by_length = [[lengths[i] for i in batch] for batch in group(lengths, 1000)]
+print(f"mean length {sum(lengths) / len(lengths):.0f}, longest {max(lengths)}")
+for name, batches in [("as they come", as_they_come), ("by length", by_length)]:
+    cost = sum(len(batch) * max(batch) for batch in batches)
+    print(f"{name}: {len(batches)} batches, {1 - sum(lengths) / cost:.1%} padding")
+
+few = lengths[40:80]
+panels = {
+    "as they come": [few[first : first + 10] for first in range(0, 40, 10)],
+    "by length": [[few[i] for i in batch] for batch in group(few, 200)],
+}
+padded_batches(panels, "Forty French sentences, batched in two ways. Grey is wasted work.")
+
+# %% [markdown]
+r"""
+Half of the work would have gone on padding, since one long sentence widens its whole batch. Sorting
+makes the same training about twice as fast. The job's batches are cut in this way, with two
+additions. Ties are settled by the length of the English, so that the source has little padding
+either. And the batches are shuffled for each **epoch**, or pass through the data, so that the model
+does not meet all the short sentences first.
+
+## Three masks
+
+Training uses teacher forcing, as in 6.6. The decoder reads the true French without its last token,
+and is marked on the same French without its first. Attention happens in three places, and each
+needs a mask. Here they are for a short pair that shares a batch with a longer one.
+"""
+
+# %%
+pairs = [("Two dogs.", "Deux chiens."), ("Two black dogs run.", "Deux chiens noirs courent.")]
+source = pad([source_ids(tokenizer, en) for en, _ in pairs], tokenizer.pad_id)
+target = pad([target_ids(tokenizer, fr) for _, fr in pairs], tokenizer.pad_id)
+inputs = target[:, :-1]
+
+source_mask = padding_mask(source, tokenizer.pad_id)[0, 0]
+target_mask = causal_mask(inputs.shape[1]) & padding_mask(inputs, tokenizer.pad_id)[0, 0]
+read, written = pieces(source[0]), pieces(inputs[0])
+masks = {
+    "encoder": (source_mask, read, read),
+    "decoder": (target_mask, written, written),
+    "cross-attention": (source_mask, written, read),
+}
+plots.mask_grids(
+    masks, "Who may see whom. Padding is hidden as a key, and only French has a future."
+)
+
+# %% [markdown]
+r"""
+The padded rows are not empty. A padded position still asks its query and gets an answer, which
+nothing will use. Only columns are hidden.
+
+A missing mask is a quiet bug. Nothing crashes, the loss still falls, and sorted batches have so
+little padding that training hardly notices. It shows later, as a sentence whose translation depends
+on which other sentences were in its batch.
+
+### Exercise 2: find the bug
+
+`pair_logits(model, source, inputs)` should return the logits at every position of `inputs`. It is
+right for one sentence alone, but padding the English changes its result. Mend it, using the model's
+parts as it does now. Each `Stack` accepts `mask`, `memory` and `memory_mask`.
+"""
+
+
+# %%
+def pair_logits(model, source, inputs):
+    """Return the logits for the token after each of `inputs`, given `source`."""
+    pad_id = model.config.pad_id
+    source_mask = padding_mask(source, pad_id)
+    target_mask = causal_mask(inputs.shape[1]).to(inputs.device) & padding_mask(inputs, pad_id)
+    memory = model.encoder(model.embedding(source), mask=source_mask)
+    x = model.embedding(inputs)
+    ### BEGIN SOLUTION
+    ### BUG: x = model.decoder(x, mask=target_mask, memory=memory)
+    x = model.decoder(x, mask=target_mask, memory=memory, memory_mask=source_mask)
+    ### END SOLUTION
+    return model.head(x)
+
+
+# %%
+check("pair_logits", pair_logits)
+
+# %% [markdown] facts="0.02"
+r"""
+## Label smoothing
+
+Cross-entropy asks the model to put all of its probability on the token that the translator happened
+to write. But a `picture` may be a `photo` or an `image`, and the corpus shows only one of them at a
+time. The demand can never be met, either: a softmax reaches 1 only when one logit is infinitely far
+ahead. So the model keeps pushing its logits apart on sentences that it already gets right.
+
+**Label smoothing** asks for less. It takes a small share $\varepsilon$ of the probability, usually
+0.1, and spreads it evenly over all $V$ tokens of the vocabulary. The right token keeps the rest, as
+well as its even share. With five tokens, we want 0.92 on the right one and 0.02 on each of the
+others. The loss is the cross-entropy against that softer aim:
+
+$$\text{loss} = -(1 - \varepsilon) \log p_{\text{right}} \; - \; \frac{\varepsilon}{V} \sum_{j=1}^{V} \log p_j$$
+
+The first term is the usual loss, a little weakened. The second grows if any token's probability is
+driven towards 0.
+
+### Exercise 3: the smoothed loss
+
+Write `smoothed_loss(logits, targets, pad_id, smoothing)`. `logits` is `(batch, time, vocabulary)`,
+and `targets` is `(batch, time)` and already shifted. Return one number, as a tensor: the mean of the
+loss above over all positions whose target is not `pad_id`. Every token of the vocabulary counts in
+$V$. You may use `log_softmax`, but not `cross_entropy`.
+"""
+
+
+# %%
+def smoothed_loss(logits, targets, pad_id, smoothing):
+    """Return the mean label-smoothed cross-entropy of the real tokens."""
+    ### BEGIN SOLUTION
+    log_probs = logits.log_softmax(dim=-1)
+    right = log_probs.gather(-1, targets[..., None])[..., 0]
+    losses = -(1 - smoothing) * right - smoothing * log_probs.mean(dim=-1)
+    return losses[targets != pad_id].mean()
+    ### END SOLUTION
+
+
+# %%
+check("smoothed_loss", smoothed_loss)
+
+# %% [markdown]
+r"""
+**Predict.** Take five tokens, and let the right one's logit pull further and further ahead of the
+other four. The plain loss falls for ever. What does the smoothed loss do?
+"""
+
+# %%
+smoothed = my.use("smoothed_loss")
+
+leads = torch.linspace(0, 12, 121)
+rows = F.pad(leads[:, None], (0, 4))  # the right token's logit, then four zeros
+right = torch.tensor([[0]])
+curves = {
+    f"smoothing {share}": torch.stack([smoothed(row[None, None], right, -1, share) for row in rows])
+    for share in (0.0, 0.1)
+}
+lowest = curves["smoothing 0.1"].argmin()
+print(f"lowest at a lead of {leads[lowest]:.1f}, where p = {rows[lowest].softmax(-1)[0]:.2f}")
+
+caption = "With smoothing there is a best lead, and more confidence than that is penalised."
+plots.curves(leads, {"": curves}, "lead of the right token's logit", "loss (nats)", caption)
+
+# %% [markdown]
+r"""
+It turns round, at just the probability that we asked for, 0.92. Notice also that its lowest value
+is well above 0. A smoothed loss cannot be compared with a plain one, so we report the plain loss for
+validation. The 2017 paper found that smoothing made that plain loss worse, since the model learns
+to be unsure, and made the translations better.
+
+## Training
+
+The loop is that of lesson 6.6. The rate warms up, holds, and then falls in a line to zero. There
+are two optimisers. AdamW looks after the token table, gains and biases. The matrices inside the
+blocks go to **Muon**, which takes the usual running average of a matrix's gradient and evens out its
+strong and weak directions before stepping. A step costs a little more and achieves a good deal
+more, which matters when there is time for only three epochs.
+"""
+
+# %% tags=["varies"]
+steps = 40 if quick else 1700
+groups = [settings for optimizer in job.optimizers for settings in optimizer.param_groups]
+losses = []
+model.train()
+for step in range(steps):
+    for settings in groups:
+        peak = settings.setdefault("peak", settings["lr"])
+        settings["lr"] = peak * job.schedule((step + 0.5) / steps)
+    loss = job.batch_loss(step)
+    model.zero_grad()
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    for optimizer in job.optimizers:
+        optimizer.step()
+    losses.append(loss.item())
+    if step + 1 in (10, 30, 100, 200) or (step + 1) % 340 == 0:
+        (sample,) = translate(model, tokenizer, ["A woman in a red hat is feeding two horses."], 1)
+        print(f"step {step + 1:4}  {sample[:80]}")
+model.eval()
+validation_loss = job.validate()
+print(f"plain validation loss: {validation_loss:.2f} nats a token")
+
+# %% tags=["varies"]
+averages = torch.tensor(losses).view(-1, 20).mean(dim=1)
+plots.curves(
+    torch.arange(20, steps + 1, 20),
+    {"": {"training, smoothed": averages}},
+    "step",
+    "loss (nats a token)",
+    "The smoothed training loss, averaged over 20 steps, ends above the plain validation loss.",
+    levels={"plain validation loss at the end": validation_loss},
+)
+
+# %% tags=["claim"]
+assert 2.8 < 1700 / len(by_length) < 3.2
+assert quick or validation_loss < min(1.5, averages[-1])
+
+# %% [markdown]
+r"""
+The sentence was `A woman in a red hat is feeding two horses`, and one good translation is `Une
+femme avec un chapeau rouge nourrit deux chevaux`. Read down the samples. The model first learns what
+a French caption sounds like, which the decoder can do alone. Being faithful to the English comes
+later, as cross-attention learns where to look, and the rarest word is the last to arrive.
+
+What is inside `job.batch_loss`? It computes what you wrote in the last two exercises, with one
+economy. The head is the largest matrix in the model, and some of its tokens occur only in English.
+The job scores only those that French uses, and gives the others a bias so low that they are never
+chosen. We can hold it to your functions, on a batch that we fetch ourselves.
+"""
+
+# %%
+logits_of = my.use("pair_logits")
+
+batches = Batches(tokenizer, english, french, recipe.batch_tokens)
+source, target = (ids.to(device) for ids in batches[0])
+used = torch.tensor(sorted({i for ids in batches.targets for i in ids[1:]}), device=device)
+print(f"French uses {len(used):,} of the {tokenizer.vocab_size:,} tokens")
+
+logits, answers = logits_of(model, source, target[:, :-1]), target[:, 1:]
+real = answers != tokenizer.pad_id
+places = torch.searchsorted(used, answers[real])  # the answers, numbered among the used tokens
+yours = smoothed(logits[real][None, :, used], places[None], tokenizer.pad_id, 0.1)
+print("same loss:", torch.allclose(yours, job.batch_loss(0), atol=1e-4))
+
+# %% [markdown] facts="0.5 0.4 0.9 0.20 0.36"
+r"""
+## Beam search
+
+When we generated Shakespeare we sampled, because we wanted variety. Now we want the one best
+translation. Its probability is the product of its tokens' probabilities, and so its **score**, the
+log of that, is the sum of their log-probabilities.
+
+**Greedy search** takes the likeliest token at each step, and can miss the likeliest sentence. Say
+that the first word is `Un` with probability 0.5, or `Une` with 0.4. After `Un`, the model is torn
+between several nouns, and the best has 0.4. After `Une`, one noun has 0.9. Greedy search commits to
+`Un` and ends with 0.20, while `Une` would have led to 0.36.
+
+We cannot try every sentence, as there are thousands of choices at each step. **Beam search** is the
+compromise. It keeps the $k$ best unfinished translations, called **hypotheses**; together they are
+the **beam**. At each step it extends every hypothesis by every token, and keeps the $k$ best of all
+those extensions. One hypothesis may have several children, and another none. With $k = 1$ this is
+greedy search.
+
+### Exercise 4: one step of the beam
+
+Write `beam_step(scores, log_probs, k)`. `scores` has one score for each hypothesis, and `log_probs`,
+`(hypotheses, vocabulary)`, has each one's log-probabilities for its next token. Return three tensors
+of length `k`, best first: the new scores, the **parents** (the row that each came from), and the new
+tokens. There are no ties, and `k` need not equal the number of hypotheses. `topk` will help.
+"""
+
+
+# %%
+def beam_step(scores, log_probs, k):
+    """Return the scores, parents and tokens of the k best extensions."""
+    ### BEGIN SOLUTION
+    best, index = (scores[:, None] + log_probs).flatten().topk(k)
+    vocabulary = log_probs.shape[1]
+    return best, index // vocabulary, index % vocabulary
+    ### END SOLUTION
+
+
+# %%
+check("beam_step", beam_step)
+
+# %% [markdown]
+r"""
+To run that on the model, we need log-probabilities for several hypotheses at once, without reading
+them all again at every step. The key-value cache of lesson 6.6 does it, with a row for each
+hypothesis. The English is encoded once, and each layer projects its cross-attention keys and values
+from it once.
+
+There is one new duty. After a step, row 0 of the beam may be the child of what was row 2. The cache
+still holds the old row 0's past, so its rows must be rearranged to follow the parents. That is what
+`select` does. Forget it, and each hypothesis goes on from another one's beginning.
+"""
+
+
+# %%
+class Decoder:
+    """The model's decoder for one English sentence, with a row for each hypothesis."""
+
+    @torch.no_grad()
+    def __init__(self, sentence):
+        source = torch.tensor([source_ids(tokenizer, sentence)], device=device)
+        self.cache = CachedDecoder(model, config.context, *model.encode(source))
+
+    @torch.no_grad()
+    def step(self, tokens):
+        """Feed each row one token, and return its log-probabilities for the next."""
+        if self.cache.length == 0:
+            self.select([0] * len(tokens))  # every row starts from the same English
+        new = torch.as_tensor(tokens, device=device)[:, None]
+        return self.cache(new)[:, 0].log_softmax(dim=-1).cpu()
+
+    def select(self, rows):
+        """Keep these rows, in this order. A row may be kept more than once."""
+        self.cache.select(torch.as_tensor(rows, device=device))
+
+
+# %% tags=["varies"]
+extend = my.use("beam_step")
+
+decoder, tree = Decoder("An old green door is open."), []
+scores, tokens = torch.zeros(1), torch.tensor([tokenizer.start_id])
+for _ in range(7):
+    scores, parents, tokens = extend(scores, decoder.step(tokens), 4)
+    decoder.select(parents)
+    tree.append(list(zip(scores.tolist(), parents.tolist(), pieces(tokens), strict=True)))
+beam_tree(tree, "Seven steps with a beam of 4, and each score. Blue leads to the best so far.")
+
+# %% [markdown]
+r"""
+Follow the lines from left to right. Most branches die within a step or two, and the survivors tend
+to share a beginning. Notice that we began with one hypothesis. Four copies of the start token would
+all have chosen the same best word, and stayed identical for ever.
+
+### The length penalty
+
+Notice too that scores only fall, because every token adds a negative number. That is fair while all
+the hypotheses have the same length. But they finish at different times, and then a translation that
+leaves out half of the sentence has paid for only half as many tokens. Left alone, beam search
+prefers short translations.
+
+So finished hypotheses are compared after dividing each score by a **length penalty**. This one comes
+from Google's translation system of 2016, and the 2017 paper used it with $\alpha = 0.6$:
+
+$$\text{penalised score} = \frac{\text{score}}{\left(\dfrac{5 + \text{length}}{6}\right)^{\alpha}}$$
+
+At $\alpha = 0$ nothing changes. At $\alpha = 1$ it is close to the average log-probability of a
+token. The 5 and the 6 have no theory behind them: they soften the effect on very short sentences.
+
+### Exercise 5: the length penalty
+
+Write `penalised_score(total, length, alpha)`, where `total` is the sum of the log-probabilities of
+`length` tokens. All three are plain numbers.
+"""
+
+
+# %%
+def penalised_score(total, length, alpha):
+    """Return a score by which translations of different lengths can be compared."""
+    ### BEGIN SOLUTION
+    return total / ((5 + length) / 6) ** alpha
+    ### END SOLUTION
+
+
+# %%
+check("penalised_score", penalised_score)
+
+# %% [markdown]
+r"""
+**Predict.** A translation of 7 tokens scores −4, and a fuller one of 13 tokens scores −5.4. Which
+wins at $\alpha = 0$, and which at $\alpha = 1$?
+"""
+
+# %%
+penalise = my.use("penalised_score")
+
+for alpha in (0, 0.6, 1):
+    print(
+        f"alpha {alpha:3}: short {penalise(-4, 7, alpha):.2f}, full {penalise(-5.4, 13, alpha):.2f}"
+    )
+
+# %% [markdown]
+r"""
+The fuller one needs a fairly strong penalty to win. Its name is misleading, then: the penalty is a
+reward for length. Too much of it, and the search prefers translations that ramble.
+
+### Exercise 6: the whole search
+
+Write `beam_search(decoder, start_id, end_id, beam, max_length, alpha)`, where `decoder` has the
+`step` and `select` of the class above.
+
+1. Begin with one hypothesis, which holds the start token and scores 0.
+2. At each step, keep the `beam` best extensions. Those whose new token is `end_id` are finished, and
+   leave the beam. The others go on.
+3. Stop after `max_length` steps, or sooner if no hypothesis goes on.
+4. Return the finished hypothesis with the best penalised score, as a list of ints without the start
+   and end tokens. Its length counts the end token but not the start token. If none has finished,
+   return an empty list.
+
+The check uses small made-up decoders. To try one yourself, import `ToyDecoder` from
+`utils.exercises.lab_translation`.
+"""
+
+
+# %%
+def beam_search(decoder, start_id, end_id, beam, max_length, alpha):
+    """Return the ids of the best translation that a beam of this width finds."""
+    ### BEGIN SOLUTION
+    texts, scores, finished = torch.tensor([[start_id]]), torch.zeros(1), []
+    for length in range(1, max_length + 1):
+        scores, parents, tokens = beam_step(scores, decoder.step(texts[:, -1]), beam)
+        texts = torch.cat([texts[parents], tokens[:, None]], dim=1)
+        ended = tokens == end_id
+        for total, text in zip(scores[ended].tolist(), texts[ended].tolist(), strict=True):
+            finished.append((penalised_score(total, length, alpha), text[1:-1]))
+        if ended.all():
+            break
+        texts, scores = texts[~ended], scores[~ended]
+        decoder.select(parents[~ended])
+    return max(finished)[1] if finished else []
+    ### END SOLUTION
+
+
+# %%
+check("beam_search", beam_search)
+
+# %% [markdown]
+r"""
+The course's `translate` runs this same search on dozens of sentences at once. It also drops a
+sentence as soon as no hypothesis could overtake its best finished one, which saves steps and
+changes no result. Let us check that the two agree, and then use the faster one.
+"""
+
+# %% tags=["varies"]
+search = my.use("beam_search")
+
+sentences = val_english[:2] if quick else val_english[:20]
+found = [search(Decoder(s), tokenizer.start_id, tokenizer.end_id, 4, 60, 1.0) for s in sentences]
+batched = translate(model, tokenizer, sentences, beam=4, alpha=1.0)
+agree = sum(tokenizer.decode(ids).strip() == text for ids, text in zip(found, batched, strict=True))
+print(f"{agree} of {len(sentences)} translations are the same")
+
+# %% tags=["claim"]
+assert quick or agree == 20
+
+# %% [markdown] facts="100"
+r"""
+## How good is it?
+
+A loss says how well the model predicts the next token after a correct beginning. It does not say
+what happens when the model must live with its own choices. For that, the usual measure is **BLEU**,
+which compares the finished translations with a human's, the **references**.
+
+BLEU asks what share of the translation's words occur in the reference, and then the same for its
+runs of two, three and four words. A word or run is credited only as often as the reference has it.
+The score is the geometric mean of those four **precisions**, on a scale up to 100. Since saying
+little is an easy way to be precise, it is then cut by a **brevity penalty** if the translations are
+shorter than the references.
+
+**Predict.** Of the three candidates below, one says the same as the reference in other words, one
+has the colour wrong, and one stops early. How will BLEU rank them?
+"""
+
+# %%
+reference = "a man in a red shirt is riding a bike down the street"
+candidates = [
+    "a man wearing a red shirt is cycling down the road",
+    "a man in a blue shirt is riding a bike down the street",
+    "a man in a red shirt",
+]
+for candidate in candidates:
+    result = sacrebleu.corpus_bleu([candidate], [[reference]])
+    precisions = " ".join(f"{p:3.0f}" for p in result.precisions)
+    print(
+        f"BLEU {result.score:2.0f}  precisions {precisions}  brevity {result.bp:.2f}  {candidate}"
+    )
+
+# %% [markdown]
+r"""
+The false sentence wins easily, and the faithful paraphrase comes no higher than the fragment. BLEU
+knows nothing of meaning. It is of use over a whole test set, where the counts of all the sentences
+are pooled and such accidents tend to cancel, and for comparing systems on the same sentences. Even
+then it moves by several points with the way that text is lower-cased and cut into words. We hand
+plain text to the sacreBLEU library and keep its defaults, so that anyone can repeat our figure.
+
+Now we can choose the search's settings, on the validation set.
+
+**Predict.** As $\alpha$ grows, the translations get longer. What will BLEU do?
+"""
+
+
+# %% tags=["varies"]
+def bleu(translations, references):
+    return sacrebleu.corpus_bleu(translations, [references])
+
+
+n = 16 if quick else len(val_english)
+greedy = bleu(translate(model, tokenizer, val_english[:n], beam=1), val_french[:n])
+print(f"greedy:             BLEU {greedy.score:.1f}, length {greedy.ratio:.1%} of the references'")
+results = {}
+for alpha in (0, 1, 2):
+    results[alpha] = r = bleu(
+        translate(model, tokenizer, val_english[:n], 4, alpha), val_french[:n]
+    )
+    print(f"beam of 4, alpha {alpha}: BLEU {r.score:.1f}, length {r.ratio:.1%} of the references'")
+best_alpha = max(results, key=lambda alpha: results[alpha].score)
+
+# %% tags=["claim"]
+ratios = [result.ratio for result in results.values()]
+assert quick or (ratios == sorted(ratios) and ratios[0] < 1 < ratios[-1])
+assert quick or (best_alpha == 1 and 0 < results[1].score - greedy.score < 2)
+
+# %% [markdown]
+r"""
+With no penalty the translations are too short, and with a strong one they are too long. BLEU peaks
+in between. At its best the beam gains about a point over greedy search, for several times the
+work: a search can only find what the model already believes.
+
+Every choice is now made, so we open the test set, once. Had we picked $\alpha$ by its test score,
+that score would include our luck in picking. Beside your model we score the one that ships with the
+course, which has the same design with one more block on each side, is a little wider, and was
+trained with dropout for 17 epochs.
+"""
+
+# %% tags=["varies"]
+test_english, test_french = (side[: 16 if quick else None] for side in load_captions("test"))
+translations = translate(model, tokenizer, test_english, 4, best_alpha)
+shipped = load_checkpoint(TRANSLATOR_MODEL)
+scores = {
+    "copying the English": bleu(test_english, test_french).score,
+    "your model": bleu(translations, test_french).score,
+    "the shipped model": bleu(translate(*shipped, test_english), test_french).score,
+}
+for name, score in scores.items():
+    print(f"{name:20} {score:4.1f}")
+
+# %% tags=["claim"]
+assert quick or (53 < scores["your model"] < 58 and scores["the shipped model"] >= 57)
+
+# %% [markdown] facts="41.8"
+r"""
+Your model should score in the mid-fifties, and the shipped one scores above 57. The large model of the 2017
+paper scored 41.8 from English to French. Have we beaten it in four minutes? No: it was tested on
+news, with long sentences about anything at all. BLEU scores from different test sets cannot be
+compared, and we shall see shortly what ours makes of news.
+
+## What does the decoder look at?
+
+Older translation systems kept an explicit **alignment**, a table of which target word came from
+which source word. Nobody gave our model one, but its cross-attention has to find the same thing. We
+catch the inputs of the last block's cross-attention with a hook, a function that PyTorch calls
+whenever that module runs, and average the weights over the heads. Each row is labelled with the
+token that is being predicted there.
+
+**Predict.** The French for `a red shirt` is `une chemise rouge`, a shirt red. What shape will that
+make on the map?
+"""
+
+# %% tags=["varies"]
+source = source_ids(tokenizer, "A woman in a red shirt holds a black cat.")
+target = target_ids(tokenizer, "Une femme en chemise rouge tient un chat noir.")
+
+cross, caught = model.decoder.blocks[-1].cross_attention, []
+hook = cross.register_forward_pre_hook(
+    lambda module, args, kwargs: caught.append(module.weights(*args, **kwargs)), with_kwargs=True
+)
+model(torch.tensor([source], device=device), torch.tensor([target[:-1]], device=device))
+hook.remove()
+
+alignment = caught[0][0].mean(dim=0)
+caption = "Cross-attention in the last block, averaged over heads, as each French token is chosen."
+plots.attention_maps({"": alignment}, pieces(target[1:]), pieces(source), caption)
+
+# %% tags=["claim"]
+looked_at = dict(
+    zip(pieces(target[1:]), pieces(source[i] for i in alignment.argmax(1)), strict=True)
+)
+crossings = [looked_at[word] for word in (" chemise", " rouge", " chat", " noir")]
+assert quick or crossings == [" shirt", " red", " cat", " black"]
+assert quick or min(alignment[0, 1], alignment[6, 8]) > 0.05
+
+# %% [markdown]
+r"""
+The weight runs down the diagonal, except in two places where it crosses over. To write `chemise`,
+the decoder skips `red` and reads `shirt`; then it goes back for the colour. It does the same for
+`chat noir`, the black cat. Look also at the articles, `Une` and `un`, which glance ahead at the noun
+that decides their gender. The model has learned all this from nothing but the next-token loss.
+
+Do not read too much into such maps, though. The encoder has already mixed every word with its
+neighbours, so attending to a position is not quite attending to its word.
+
+## Where does it fail?
+
+One number hides a great deal. A first guess at the trouble is that the model cannot learn a word
+from a handful of sightings. To test it, we sort the validation sentences by how often their rarest
+English word occurred in training, and score each group apart.
+"""
+
+
+# %% tags=["varies"]
+def words(sentence):
+    return [word.strip('.,;!?"()') for word in sentence.lower().split()]
+
+
+seen = Counter(word for sentence in english for word in words(sentence))
+rarest = [min(seen[word] for word in words(sentence)) for sentence in val_english[:n]]
+attempts = translate(model, tokenizer, val_english[:n], 4, best_alpha)
+
+bands = {"never": (0, 0), "1 to 9 times": (1, 9), "10 to 99": (10, 99), "100 or more": (100, 1e9)}
+by_rarity = {}
+for name, (low, high) in bands.items():
+    if chosen := [i for i, count in enumerate(rarest) if low <= count <= high]:
+        by_rarity[name] = bleu([attempts[i] for i in chosen], [val_french[i] for i in chosen]).score
+        print(f"rarest word seen {name:12} {len(chosen):4} sentences, BLEU {by_rarity[name]:.0f}")
+
+# %% tags=["claim"]
+assert quick or by_rarity["100 or more"] - by_rarity["never"] > 15
+
+# %% [markdown]
+r"""
+The guess holds: sentences made of common words score over 15 points more than those with a word
+that the model never saw. Rare words also come in longer and odder sentences, so they are not the
+only cause. There is no substitute for reading, so here are the four short sentences that score
+worst.
+"""
+
+# %% tags=["varies"]
+short = [i for i in range(n) if len(val_english[i]) < 55]
+short.sort(key=lambda i: sacrebleu.sentence_bleu(attempts[i], [val_french[i]]).score)
+for i in short[:4]:
+    print(f"English    {val_english[i]}\nreference  {val_french[i]}\nmodel      {attempts[i]}\n")
+
+# %% [markdown]
+r"""
+Your four will differ from another run's, so sort them yourself, with a dictionary if need be. Look
+for a rare word swapped for a common one, a made-up word stuck together from pieces, a phrase that is
+dropped or repeated, and a fair translation that merely differs from the reference. The last is no
+fault of the model's, and references have slips of their own.
+
+Finally, let us leave the world of photographs.
+
+**Predict.** Captions hardly ever ask a question, say `I` or `you`, or discuss politics. Will the model
+produce gibberish, or something else?
+"""
+
+# %% tags=["varies"]
+elsewhere = [
+    "Could you tell me the way to the station?",
+    "The government raised taxes last year.",
+    "I do not like this film.",
+]
+for sentence, attempt in zip(elsewhere, translate(model, tokenizer, elsewhere), strict=True):
+    print(f"{sentence:45}{attempt}")
+
+# %% [markdown]
+r"""
+A good translation of the second would be `Le gouvernement a augmenté les impôts l'année dernière`.
+What comes out looks like French, borrows from the captions, and does not mean what the English
+means. The model has no way of saying that it does not know, and a reader without French would see
+nothing amiss. This is **domain shift**: a test score speaks only for text like the test set.
+
+To go on from here, change one thing in the recipe and train again, judging by the validation set.
+Try `smoothing=0.0`, or twice the steps with `dropout=0.1`. From a terminal,
+`course train --preset translation --out FILE` trains the shipped model's recipe, and
+`course translate --model FILE` uses the result.
+
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Parallel corpus | Source sentences, each paired with its translation |
+| Joint vocabulary | One set of tokens for both languages |
+| Label smoothing | Aiming at a distribution that spreads a small share over every token |
+| Hypothesis, beam | An unfinished translation, and the few best that a search keeps |
+| Length penalty | What a finished score is divided by, so that short ones do not always win |
+| BLEU | Overlap with references in runs of one to four words, over a whole test set |
+| Alignment | Which source word each target word comes from |
+| Domain shift | Use on text of another kind than the training data |
+
+## Recap
+
+A translator is the encoder-decoder of lesson 6.5, trained with the loss of 6.6. Sorting by length
+halves the work, and three masks make the remaining padding harmless. Beam search keeps several
+hypotheses, rearranges the cache to follow them, and needs a length penalty to compare their
+endings. Settings are chosen on the validation set, the test set is used once, and its score says
+nothing about other kinds of text.
+
+<details><summary>A sentence translates differently alone and in a batch. What do you suspect?</summary>
+
+A padding mask is missing, in the encoder or in cross-attention. The amount of padding depends on the
+other sentences, and nothing else about them can reach this one.
+
+</details>
+
+<details><summary>With label smoothing, the training loss stays far above 0 on sentences that the model knows by heart. Is something wrong?</summary>
+
+No. A cross-entropy is never less than the entropy of the distribution that it aims at, and the
+smoothed one is not certain of anything.
+
+</details>
+
+<details><summary>Why is the length penalty not needed inside a beam step?</summary>
+
+All the extensions in one step have the same length. Dividing them all by one number would leave
+their order as it is.
+
+</details>
+
+<details><summary>Does a wider beam always give a better translation?</summary>
+
+No. It tends to find translations that the model scores more highly, and the model can be wrong. With
+no length penalty, those are often too short.
+
+</details>
+
+## Further reading
+
+- Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017), sections 5 and 6: batches, smoothing and the beam.
+- Szegedy and others, [Rethinking the Inception Architecture for Computer Vision](https://arxiv.org/abs/1512.00567) (2015), section 7: label smoothing.
+- Wu and others, [Google's Neural Machine Translation System](https://arxiv.org/abs/1609.08144) (2016), section 7: the length penalty.
+- Papineni and others, [BLEU](https://aclanthology.org/P02-1040/) (2002), and Post, [A Call for Clarity in Reporting BLEU Scores](https://arxiv.org/abs/1804.08771) (2018).
+- Elliott, Frank, Sima'an and Specia, [Multi30K](https://arxiv.org/abs/1605.00459) (2016), and Elliott, Frank, Barrault, Bougares and Specia, [who added the French](https://arxiv.org/abs/1710.07177) (2017). The data is for non-commercial research and education.
+"""
