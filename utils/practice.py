@@ -36,7 +36,8 @@ def freeze(trained: Path) -> None:
     rows = generate(shipped.model, prompts, 2_100, temperature=0.9, seed=0).tolist()
     text = "\n".join(shipped.tokenizer.decode(row).rpartition("\n")[0] for row in rows).strip()
     # The rarest symbols do not come by chance, and ids must be those of the real corpus.
-    absent = sorted(set(shipped.tokenizer.symbols) - set(text))
+    symbols = shipped.tokenizer.decode(range(shipped.tokenizer.vocab_size))
+    absent = sorted(set(symbols) - set(text))
     write_whole(PRACTICE_TEXT, f"{text}\n\n{' '.join(absent)}\n".encode())
 
 

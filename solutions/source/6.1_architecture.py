@@ -6,9 +6,9 @@ A language model does one small thing. Given the start of a text, it says how li
 continuation is. Everything else, from finishing a sonnet to answering a question, comes from doing
 that again and again. The **Transformer** is the design of neural network that most such models use.
 
-Over six lessons you will build one and train it on Shakespeare, on an ordinary laptop. In this first
-lesson we put the whole model together from PyTorch's ready-made layers, and watch a text pass through
-it. The later lessons replace those layers, one at a time, with your own.
+Over six lessons you will build one and train it on Shakespeare, on an ordinary laptop. In this
+first lesson we put the whole model together from PyTorch's ready-made layers, and watch a text pass
+through it. The later lessons replace those layers, one at a time, with your own.
 
 **You will be able to**
 
@@ -17,11 +17,12 @@ it. The later lessons replace those layers, one at a time, with your own.
 - say where its parameters are;
 - tell the three families of Transformer apart by their masks.
 
-It takes about 90 minutes. You need Python, and to have trained some small network in PyTorch before.
+It takes about 90 minutes. You need Python, and to have trained some small network in PyTorch
+before.
 
 **How the exercises work.** Run each cell in turn with Shift+Enter. An exercise is a function with a
-gap in it. Fill the gap, run the cell, and run the `check` below it, which tells you what is wrong if
-anything is. You can skip any exercise: later cells ask `my.use` for your answer, and get the
+gap in it. Fill the gap, run the cell, and run the `check` below it, which tells you what is wrong
+if anything is. You can skip any exercise: later cells ask `my.use` for your answer, and get the
 course's own version, the **reference**, until yours passes. Save the notebook when you finish,
 because later lessons read your answers from it.
 """
@@ -116,8 +117,8 @@ print(to_text([18, 47, 56, 57, 58], symbols))
 
 # %% [markdown]
 r"""
-The letter `i` is 47 all three times. The number itself means nothing: `j` is 48, and is no more like
-`i` than `z` is. What a character is like is something that the model must learn.
+The letter `i` is 47 all three times. The number itself means nothing: `j` is 48, and is no more
+like `i` than `z` is. What a character is like is something that the model must learn.
 
 ## The whole model
 
@@ -130,15 +131,15 @@ diagrams.pipeline()
 
 # %% [markdown]
 r"""
-An **embedding** is a table with a row of learned numbers for each thing that it describes. One table
-turns each id into a vector of 64 numbers, which is our model's **width**. A second turns each
-*position* into such a vector, and the two are added. The position table has 64 rows too, so the model
-can read at most 64 tokens at a time. That limit is its **context**.
+An **embedding** is a table with a row of learned numbers for each thing that it describes. One
+table turns each id into a vector of 64 numbers, which is our model's **width**. A second turns each
+*position* into such a vector, and the two are added. The position table has 64 rows too, so the
+model can read at most 64 tokens at a time. That limit is its **context**.
 
 Then come three **blocks**, alike in form but each with its own weights. A block has two steps. In
-**attention**, each token gathers information from other tokens. In the **feed-forward network**, each
-token works on its own vector, alone. Attention is the only place in the whole model where tokens
-meet.
+**attention**, each token gathers information from other tokens. In the **feed-forward network**,
+each token works on its own vector, alone. Attention is the only place in the whole model where
+tokens meet.
 
 At the end a **norm** brings each vector to a standard size, and a linear layer, the **head**, turns
 it into 65 scores, one for each character that might come next. These raw scores are the **logits**.
@@ -173,12 +174,12 @@ model = StockModel().eval().requires_grad_(False)  # we only look at it today
 
 # %% [markdown]
 r"""
-Take the block's arguments on trust for now. The 4 is how many attentions run side by side (6.3), and
-256 is the width inside the feed-forward network (6.4). The **mask** stops each token from looking at
-later ones, and we return to it below.
+Take the block's arguments on trust for now. The 4 is how many attentions run side by side (6.3),
+and 256 is the width inside the feed-forward network (6.4). The **mask** stops each token from
+looking at later ones, and we return to it below.
 
-**Predict.** The prompt in the next cell has 32 characters. What shape goes into the second block, and
-what shape comes out of the head?
+**Predict.** The prompt in the next cell has 32 characters. What shape goes into the second block,
+and what shape comes out of the head?
 """
 
 # %%
@@ -199,14 +200,14 @@ print(f"{'logits':<12}{tuple(logits.shape)}")
 r"""
 A block returns the shape that it was given, which is why any number of them can be stacked. And the
 head gives 32 sets of logits, not one. Position 0 predicts what follows `F`, position 1 what follows
-`Fi`, and so on. One pass through the model makes a prediction at every position, so in training each
-window of text supplies 64 examples for the price of one.
+`Fi`, and so on. One pass through the model makes a prediction at every position, so in training
+each window of text supplies 64 examples for the price of one.
 
 ### Why not read one token at a time?
 
-Before 2017, most language models were **recurrent**. A recurrent network reads from left to right and
-carries a single vector, its state, which it updates at each token. Everything that it knows of the
-past must be in that vector.
+Before 2017, most language models were **recurrent**. A recurrent network reads from left to right
+and carries a single vector, its state, which it updates at each token. Everything that it knows of
+the past must be in that vector.
 """
 
 # %%
@@ -215,9 +216,9 @@ diagrams.recurrence_and_attention()
 # %% [markdown]
 r"""
 That has three costs. A word reaches one fifty places later only by surviving fifty updates, and the
-training signal must survive the same trip backwards. The state has one size, however much there is to
-remember. And the fiftieth step cannot start until the forty-ninth is done, which wastes hardware that
-is built to do thousands of things at once.
+training signal must survive the same trip backwards. The state has one size, however much there is
+to remember. And the fiftieth step cannot start until the forty-ninth is done, which wastes hardware
+that is built to do thousands of things at once.
 
 Attention removes all three: any token reads any earlier one in a single step, every token's vector
 stays available, and all positions are computed together. It has a price of its own. Every token is
@@ -225,15 +226,15 @@ compared with every other, so a text twice as long costs attention four times as
 
 ## Reading the output
 
-Logits can be any numbers. The **softmax** turns them into probabilities: it raises $e$ to the power of
-each, and divides by the total, so that they are positive and add up to 1.
+Logits can be any numbers. The **softmax** turns them into probabilities: it raises $e$ to the power
+of each, and divides by the total, so that they are positive and add up to 1.
 
 ### Exercise 3: find the bug
 
 `next_probabilities(model, ids)` should return, for each text of a batch, the probabilities of the
 character that follows the *whole* text: a tensor of shape `(batch, vocabulary)`. The version below
-runs, and returns good-looking probabilities of the right shape. They answer the wrong question. Mend
-it.
+runs, and returns good-looking probabilities of the right shape. They answer the wrong question.
+Mend it.
 """
 
 
@@ -255,8 +256,8 @@ r"""
 Our model's weights are still random. For comparison we load one of the same design that has been
 trained on the corpus for a minute or two, as yours will be in 6.6.
 
-**Predict.** What should follow `Before we proceed`? And how sure will the untrained model be of its own
-favourite?
+**Predict.** What should follow `Before we proceed`? And how sure will the untrained model be of its
+own favourite?
 """
 
 # %%
@@ -275,12 +276,12 @@ plots.token_bars(guesses, symbols, caption)
 
 # %% [markdown]
 r"""
-The untrained model favours `i`, at 0.065, for no reason but its random weights. The trained one knows
-that a word has probably just ended.
+The untrained model favours `i`, at 0.065, for no reason but its random weights. The trained one
+knows that a word has either just ended or needs an ending, as in `proceeds` or `proceeding`.
 
-We can put a number on how undecided a model is. Call $-\ln p$ the **surprise** of an outcome that had
-probability $p$. A certain outcome carries none, and a rare one carries a lot. The **entropy** of a
-distribution is its average surprise:
+We can put a number on how undecided a model is. Call $-\ln p$ the **surprise** of an outcome that
+had probability $p$. A certain outcome carries none, and a rare one carries a lot. The **entropy**
+of a distribution is its average surprise:
 
 $$H = -\sum_i p_i \ln p_i$$
 
@@ -291,8 +292,8 @@ $\ln n$, the most that $n$ outcomes can have.
 ### Exercise 4: entropy
 
 Write `entropy(p)`. `p` is a one-dimensional tensor of probabilities that add up to 1. Return the
-entropy in nats, as a number or a tensor with no axes. Some probabilities may be exactly 0, and those
-add nothing to the sum.
+entropy in nats, as a number or a tensor with no axes. Some probabilities may be exactly 0, and
+those add nothing to the sum.
 """
 
 
@@ -317,8 +318,8 @@ for name, p in guesses.items():
 
 # %% [markdown]
 r"""
-At 4.024 nats against a ceiling of 4.174, the untrained model is barely different from a 65-sided die.
-That is the right place to start, since it knows nothing.
+At 4.024 nats against a ceiling of 4.174, the untrained model is barely different from a 65-sided
+die. That is the right place to start, since it knows nothing.
 
 To make a model write, we draw one character at random by its probabilities, add it to the text, and
 ask again. The loop is five lines long.
@@ -343,7 +344,8 @@ print(write(trained, "ROMEO:\n", 250))
 r"""
 The same design and the same loop, with different weights. The trained model is no poet, but it has
 picked up speakers' names in capitals, lines of about the right length, punctuation, and many real
-words, from nothing but guessing the next character. Try a prompt of your own, made of the 65 symbols.
+words, from nothing but guessing the next character. Try a prompt of your own, made of the 65
+symbols.
 
 ## Where the parameters are
 
@@ -353,9 +355,9 @@ yields each name with its tensor.
 
 ### Exercise 5: count parameters by part
 
-Write `count_parameters(model, part)`. It returns how many numbers there are in all the parameters whose
-name contains the string `part`, anywhere in it. The empty string is in every name, so it counts the
-whole model.
+Write `count_parameters(model, part)`. It returns how many numbers there are in all the parameters
+whose name contains the string `part`, anywhere in it. The empty string is in every name, so it
+counts the whole model.
 """
 
 
@@ -372,8 +374,8 @@ check("count_parameters", count_parameters)
 
 # %% [markdown]
 r"""
-**Predict.** The paper that introduced the Transformer is called *Attention Is All You Need*. What share
-of our model is attention?
+**Predict.** The paper that introduced the Transformer is called *Attention Is All You Need*. What
+share of our model is attention?
 """
 
 # %%
@@ -395,20 +397,20 @@ plots.parameter_bars(parts, "The feed-forward networks hold twice as many parame
 # %% [markdown]
 r"""
 Less than a third. Of 162,561 parameters, attention has 49,920 (30.7%) and the feed-forward networks
-have 99,264 (61.1%). That ratio of one to two is set by the design of the block, so it holds roughly in
-models a million times larger too.
+have 99,264 (61.1%). That ratio of one to two is set by the design of the block, so it holds roughly
+in models a million times larger too.
 
 ## Who may look at whom
 
-If position 5 is to predict the token at position 6, it must not be allowed to look at it. A mask is a
-grid with a row for each token that looks and a column for each token that is looked at. In this course
-**True means "may attend"**. The mask that hides the future is called **causal**.
+If position 5 is to predict the token at position 6, it must not be allowed to look at it. A mask is
+a grid with a row for each token that looks and a column for each token that is looked at. In this
+course **True means "may attend"**. The mask that hides the future is called **causal**.
 
 ### Exercise 6: the causal mask
 
 Write `causal_mask(n)`. It returns a tensor of shape `(n, n)` and dtype `torch.bool`, in which entry
-`[i, j]` is True when position `i` may attend to position `j`. A position may attend to itself and to
-every earlier one.
+`[i, j]` is True when position `i` may attend to position `j`. A position may attend to itself and
+to every earlier one.
 """
 
 
@@ -425,8 +427,9 @@ check("causal_mask", causal_mask)
 
 # %% [markdown]
 r"""
-PyTorch's stock layers use the opposite convention, and read True as "blocked". So whenever we hand one
-of them a mask of ours, we flip it with `~`. Forgetting that is a classic bug, and it raises no error.
+PyTorch's stock layers use the opposite convention, and read True as "blocked". So whenever we hand
+one of them a mask of ours, we flip it with `~`. Forgetting that is a classic bug, and it raises no
+error.
 
 Let us test that the mask does its job. Two texts differ only in their last letter.
 
@@ -448,8 +451,8 @@ r"""
 Without a mask, the last letter reaches all the way back and moves the first position's logits by
 0.0954. With the mask, the difference is exactly zero.
 
-Neither is wrong. They are different kinds of model, and the mask is nearly all that separates the three
-**families** of Transformer.
+Neither is wrong. They are different kinds of model, and the mask is nearly all that separates the
+three **families** of Transformer.
 """
 
 # %%
@@ -469,16 +472,16 @@ An **encoder**, such as BERT, lets every token see every other. It is trained to
 have been blanked out, and it suits tasks in which the whole text is given, such as classifying or
 searching. It is not trained to write from left to right.
 
-A **decoder**, such as GPT, uses the causal triangle, and is trained to predict the next token. Our model
-is one, despite the name of the PyTorch class that it is made from.
+A **decoder**, such as GPT, uses the causal triangle, and is trained to predict the next token. Our
+model is one, despite the name of the PyTorch class that it is made from.
 
 An **encoder-decoder**, such as T5 or the original Transformer, has one of each. The encoder reads a
-*source* text, say in English. The decoder writes a *target* text, say in French, and it has an extra
-attention step that looks from the target into the source. That is **cross-attention**, and its grid is
-a rectangle.
+*source* text, say in English. The decoder writes a *target* text, say in French, and it has an
+extra attention step that looks from the target into the source. That is **cross-attention**, and
+its grid is a rectangle.
 
-**Predict.** With 10 source tokens and 7 target tokens, how many vectors come out? If we change the last
-source token, which of them change? And if we change the last target token?
+**Predict.** With 10 source tokens and 7 target tokens, how many vectors come out? If we change the
+last source token, which of them change? And if we change the last target token?
 """
 
 # %%
@@ -507,10 +510,10 @@ rectangle, and only the last depends on the end of the target, because of the tr
 
 ## The residual stream
 
-A block does not replace a token's vector. Each of its two steps computes a correction and *adds* it:
-`x = x + attention(x)`, then `x = x + feed_forward(x)`, leaving out the norms. So it helps to picture
-each token as having a lane that runs the length of the model, which the steps read from and write to.
-These lanes are the **residual stream**.
+A block does not replace a token's vector. Each of its two steps computes a correction and *adds*
+it: `x = x + attention(x)`, then `x = x + feed_forward(x)`, leaving out the norms. So it helps to
+picture each token as having a lane that runs the length of the model, which the steps read from and
+write to. These lanes are the **residual stream**.
 """
 
 # %%
@@ -518,9 +521,10 @@ diagrams.residual_stream()
 
 # %% [markdown]
 r"""
-We can watch context seep into a lane. `good lord` and `evil lord` end in the same character at the same
-position, so their last vectors start out identical. To compare two vectors we use the **cosine** of the
-angle between them, which is 1 when they point the same way and 0 when they are unrelated.
+We can watch context seep into a lane. `good lord` and `evil lord` end in the same character at the
+same position, so their last vectors start out identical. To compare two vectors we use the
+**cosine** of the angle between them, which is 1 when they point the same way and 0 when they are
+unrelated.
 """
 
 # %%
@@ -532,10 +536,10 @@ for number, block in enumerate(model.blocks.layers, 1):
 
 # %% [markdown]
 r"""
-The cosine goes 1.000, 0.997, 0.989, 0.978. Each block mixes in a little more of the first word, and yet
-the vector remains mostly what it was, because blocks only add to it. These weights are random, so the
-drift means nothing so far. It shows that there is a path for training to use. We repeat the experiment
-on your trained model in 6.6.
+The cosine goes 1.000, 0.997, 0.989, 0.978. Each block mixes in a little more of the first word, and
+yet the vector remains mostly what it was, because blocks only add to it. These weights are random,
+so the drift means nothing so far. It shows that there is a path for training to use. We repeat the
+experiment on your trained model in 6.6.
 
 ## What has changed since 2017
 
@@ -549,8 +553,8 @@ every part.
 | The norm comes | after each step | before each step | before each step | 6.4 |
 | Feed-forward activation | ReLU | GELU | gated | 6.4 |
 
-The last column says where each is explained. Some of the changes cost nothing at all. Moving the norm,
-for instance, leaves the block exactly the same size.
+The last column says where each is explained. Some of the changes cost nothing at all. Moving the
+norm, for instance, leaves the block exactly the same size.
 """
 
 # %%
@@ -565,14 +569,14 @@ Both have 49,984 parameters. In 6.4 you will see that they train very differentl
 ## Not only text
 
 Look at the pipeline again. Only its two ends know about characters. The blocks take a sequence of
-vectors, and do not care where those came from. To give them a picture, we cut it into small squares,
-called **patches**, and treat each patch as a token.
+vectors, and do not care where those came from. To give them a picture, we cut it into small
+squares, called **patches**, and treat each patch as a token.
 
 ### Exercise 7: cut an image into patches
 
-Write `patchify(images, size)`, from `(batch, height, width)` to `(batch, patches, size * size)`. Both
-sides are multiples of `size`, but they may differ. Patches come in reading order, left to right and then
-top to bottom, and so do the pixels within a patch. With `size=2`:
+Write `patchify(images, size)`, from `(batch, height, width)` to `(batch, patches, size * size)`.
+Both sides are multiples of `size`, but they may differ. Patches come in reading order, left to
+right and then top to bottom, and so do the pixels within a patch. With `size=2`:
 
 ```
 0 1 2 3    becomes    [0, 1, 4, 5]
@@ -612,10 +616,10 @@ plots.image_patches(image, patches, "A picture of a boot becomes a sequence of 1
 
 # %% [markdown]
 r"""
-The block that read Shakespeare took the boot without complaint. Add position vectors, stack some blocks
-with no mask, and that is a Vision Transformer. Sound can be cut into short slices in the same way. And
-since all of these end as vectors of one width, patches and words can sit in the same sequence and attend
-to each other, which is how many models that discuss pictures work.
+The block that read Shakespeare took the boot without complaint. Add position vectors, stack some
+blocks with no mask, and that is a Vision Transformer. Sound can be cut into short slices in the
+same way. And since all of these end as vectors of one width, patches and words can sit in the same
+sequence and attend to each other, which is how many models that discuss pictures work.
 
 ## The road ahead
 """
@@ -640,9 +644,9 @@ r"""
 
 ## Recap
 
-A Transformer embeds tokens and their positions, refines the vectors with a stack of blocks, and scores
-every possible next token at every position. Writing is that, in a loop. The mask decides whether the
-stack is an encoder or a decoder.
+A Transformer embeds tokens and their positions, refines the vectors with a stack of blocks, and
+scores every possible next token at every position. Writing is that, in a loop. The mask decides
+whether the stack is an encoder or a decoder.
 
 <details><summary>A batch of 8 texts of 20 characters goes into our model. What shape comes out, and how many predictions is that?</summary>
 
@@ -652,21 +656,22 @@ stack is an encoder or a decoder.
 
 <details><summary>If attention were removed from every block, what could the model still learn?</summary>
 
-Only which character tends to follow which, and at which position. Attention is the one step in which a
-token hears about any other.
+Only which character tends to follow which, and at which position. Attention is the one step in
+which a token hears about any other.
 
 </details>
 
 <details><summary>Why can we not train a next-token predictor without the causal mask?</summary>
 
-Each position could look at the next token and copy it. Its predictions would be perfect in training, and
-useless in writing, where the next token does not exist yet. You will try it in 6.6.
+Each position could look at the next token and copy it. Its predictions would be perfect in
+training, and useless in writing, where the next token does not exist yet. You will try it in 6.6.
 
 </details>
 
 <details><summary>You double the context. Which of the model's parameters change in number?</summary>
 
-Only the position table. The blocks apply the same weights at every position, so they work on any length.
+Only the position table. The blocks apply the same weights at every position, so they work on any
+length.
 
 </details>
 
@@ -677,6 +682,6 @@ Only the position table. The blocks apply the same weights at every position, so
 - Dosovitskiy and others, [An Image is Worth 16x16 Words](https://arxiv.org/abs/2010.11929) (2020): patches as tokens.
 - Elhage and others, [A Mathematical Framework for Transformer Circuits](https://transformer-circuits.pub/2021/framework/index.html) (2021): the residual stream.
 
-Save this notebook, then go on to [6.2 Tokens, embeddings and positions](6.2_tokens_and_embeddings.ipynb),
-where you build the way in.
+Save this notebook, then go on to
+[6.2 Tokens, embeddings and positions](6.2_tokens_and_embeddings.ipynb), where you build the way in.
 """

@@ -2,9 +2,9 @@
 r"""
 # 6.2 Tokens, embeddings and positions
 
-The blocks of a Transformer work on vectors. This lesson builds everything that comes before them, which
-means answering three questions. Into what pieces should a text be cut? How does a piece become a vector?
-And how does that vector say where in the text it stands?
+The blocks of a Transformer work on vectors. This lesson builds everything that comes before them,
+which means answering three questions. Into what pieces should a text be cut? How does a piece
+become a vector? And how does that vector say where in the text it stands?
 
 **You will be able to**
 
@@ -13,7 +13,8 @@ And how does that vector say where in the text it stands?
 - explain what an embedding table can and cannot know;
 - supply positions in two ways, learned and sinusoidal.
 
-It takes about 90 minutes. The last exercise is the first part of the model that you will train in 6.6.
+It takes about 90 minutes. The last exercise is the first part of the model that you will train in
+6.6.
 """
 
 # %%
@@ -43,13 +44,13 @@ text = my.shakespeare()
 r"""
 ## Characters or words?
 
-A **tokenizer** cuts a text into tokens and numbers them. In 6.1 we cut at every character. The obvious
-alternative is to cut at words, which carry more meaning each. To compare the two fairly, we build each
-vocabulary from the first 90% of the corpus, and try it on the last 10%, which stands for text that the
-model will meet later.
+A **tokenizer** cuts a text into tokens and numbers them. In 6.1 we cut at every character. The
+obvious alternative is to cut at words, which carry more meaning each. To compare the two fairly, we
+build each vocabulary from the first 90% of the corpus, and try it on the last 10%, which stands for
+text that the model will meet later.
 
-**Predict.** A million characters of Shakespeare is a lot of words. Will the last tenth hold any that the
-first nine did not?
+**Predict.** A million characters of Shakespeare is a lot of words. Will the last tenth hold any
+that the first nine did not?
 """
 
 # %%
@@ -71,17 +72,17 @@ print("commonest unseen words:", [word for word, _ in Counter(unseen).most_commo
 
 # %% [markdown]
 r"""
-Each choice is bad in its own way. Characters need a vocabulary of only 65, and nothing new turns up. But
-the held-out text is 111,540 tokens long, and length is expensive: attention's cost grows with its
-square, and a context of 64 characters holds barely a dozen words.
+Each choice is bad in its own way. Characters need a vocabulary of only 65, and nothing new turns
+up. But the held-out text is 111,540 tokens long, and length is expensive: attention's cost grows
+with its square, and a context of 64 characters holds barely a dozen words.
 
-Words make the text between three and four times shorter. In return the vocabulary grows to WORDVOCAB,
-each entry with a row of parameters to learn, most of them from a handful of examples. Worse, WORDUNSEEN of
-the held-out tokens have no id at all. A new play brings new names, and no list of words is ever
+Words make the text between three and four times shorter. In return the vocabulary grows to 12,570,
+each entry with a row of parameters to learn, most of them from a handful of examples. Worse, 1,231
+of the held-out tokens have no id at all. A new play brings new names, and no list of words is ever
 complete. Nor does the model get any hint that `king` and `kings` are related.
 
-What we want lies in between: whole tokens for common words, and smaller pieces from which to spell the
-rare ones. Such pieces are called **subwords**.
+What we want lies in between: whole tokens for common words, and smaller pieces from which to spell
+the rare ones. Such pieces are called **subwords**.
 
 ## Byte-pair encoding
 
@@ -92,28 +93,29 @@ The usual way to find them is **byte-pair encoding** (BPE). It needs no knowledg
 3. Add that pair to the vocabulary as one new token, and replace it everywhere. This is a **merge**.
 4. Repeat from step 2 until the vocabulary is as large as you want.
 
-Try it on `banana band`. The pair `a n` comes three times, more than any other, so the first merge gives
-`b an an a ␣ b an d`. Now `b an` comes twice, and the second merge gives `ban an a ␣ ban d`. Eleven
-tokens have become six, and a merged token has itself been merged.
+Try it on `banana band`. The pair `a n` comes three times, more than any other, so the first merge
+gives `b an an a ␣ b an d`. Now `b an` comes twice, and the second merge gives `ban an a ␣ ban d`.
+Eleven tokens have become six, and a merged token has itself been merged.
 
-For the smallest pieces we take **bytes**. Unicode has over a hundred thousand characters, but the UTF-8
-encoding spells each of them with one to four bytes, and there are only 256 of those.
+For the smallest pieces we take **bytes**. Unicode has over a hundred thousand characters, but the
+UTF-8 encoding spells each of them with one to four bytes, and there are only 256 of those.
 """
 
 # %%
 for sample in ["ban", "é", "王", "👑"]:
     print(sample, list(sample.encode("utf-8")))
 
-# %% [markdown]
+# %% [markdown] facts="255"
 r"""
-So ids 0 to 255 are the bytes, no text in any script can contain an unknown token, and the merges take the
-ids from 256 upwards. You will now write the two halves of the training loop.
+So ids 0 to 255 are the bytes, no text in any script can contain an unknown token, and the merges
+take the ids from 256 upwards. You will now write the two halves of the training loop.
 
 ### Exercise 1: count the pairs
 
-Write `pair_counts(ids)`. Given a list of ids, it returns a dictionary (a `Counter` is fine) from each pair
-of neighbours, as a tuple, to the number of times that it occurs. Order matters, and overlapping pairs all
-count: `[7, 7, 7]` gives `{(7, 7): 2}`. A list of fewer than two ids has no pairs.
+Write `pair_counts(ids)`. Given a list of ids, it returns a dictionary (a `Counter` is fine) from
+each pair of neighbours, as a tuple, to the number of times that it occurs. Order matters, and
+overlapping pairs all count: `[7, 7, 7]` gives `{(7, 7): 2}`. A list of fewer than two ids has no
+pairs.
 """
 
 
@@ -132,9 +134,9 @@ check("pair_counts", pair_counts)
 r"""
 ### Exercise 2: merge a pair
 
-Write `bpe_merge(ids, pair, new_id)`. It returns a new list in which every occurrence of the tuple `pair`
-is replaced by `new_id`. Work from the left, and use no token twice: merging `(7, 7)` into 8 turns
-`[7, 7, 7]` into `[8, 7]`. Leave `ids` as it was.
+Write `bpe_merge(ids, pair, new_id)`. It returns a new list in which every occurrence of the tuple
+`pair` is replaced by `new_id`. Work from the left, and use no token twice: merging `(7, 7)` into 8
+turns `[7, 7, 7]` into `[8, 7]`. Leave `ids` as it was.
 """
 
 
@@ -159,10 +161,11 @@ check("bpe_merge", bpe_merge)
 
 # %% [markdown]
 r"""
-That is all that training takes. We keep two records as we go: `merges` maps each pair to its new id, in
-the order of learning, and `pieces` maps each id to the bytes that it stands for.
+That is all that training takes. We keep two records as we go: `merges` maps each pair to its new
+id, in the order of learning, and `pieces` maps each id to the bytes that it stands for.
 
-**Predict.** Which pair of characters is the commonest in English verse? Remember that the space is one.
+**Predict.** Which pair of characters is the commonest in English verse? Remember that the space is
+one.
 """
 
 # %%
@@ -183,22 +186,22 @@ print(f"20,000 bytes have become {len(ids):,} tokens")
 
 # %% [markdown]
 r"""
-The first merge is `e` followed by a space. Sixty merges are enough to find whole common words, and to
-remove over a third of the tokens.
+The first merge is `e` followed by a space. Sixty merges are enough to find whole common words, and
+to remove a third of the tokens.
 
-Now a new text arrives. How do we encode it? It is tempting to run the same loop, merging whatever is
-commonest in the new text. But the model has learned what each token means from the corpus, and must get a
-word in the pieces that it saw there. So encoding counts nothing. It replays the merges, earliest first. A
-merge's place in that order is its **rank**.
+Now a new text arrives. How do we encode it? It is tempting to run the same loop, merging whatever
+is commonest in the new text. But the model has learned what each token means from the corpus, and
+must get a word in the pieces that it saw there. So encoding counts nothing. It replays the merges,
+earliest first. A merge's place in that order is its **rank**.
 
-The order matters whenever two merges want the same token. If `b c` was learned before `a b`, then `abc`
-becomes `a bc`, although `a b` comes first in the text.
+The order matters whenever two merges want the same token. If `b c` was learned before `a b`, then
+`abc` becomes `a bc`, although `a b` comes first in the text.
 
 ### Exercise 3: encode by rank
 
-Write `bpe_encode(text, merges)`. Start from the UTF-8 bytes of the string `text`, apply the merges in the
-order in which they were learned, and return the list of ids. `merges` maps each pair to its new id, and
-holds them in that order, so the ids rise. You may call your `bpe_merge`.
+Write `bpe_encode(text, merges)`. Start from the UTF-8 bytes of the string `text`, apply the merges
+in the order in which they were learned, and return the list of ids. `merges` maps each pair to its
+new id, and holds them in that order, so the ids rise. You may call your `bpe_merge`.
 """
 
 
@@ -220,10 +223,10 @@ check("bpe_encode", bpe_encode)
 r"""
 ### Exercise 4: find the bug
 
-`bpe_decode(ids, pieces)` should turn ids back into a string, where `pieces[i]` holds the bytes of token
-`i`. A model can write bytes that are not valid UTF-8, for instance by stopping in the middle of a
-character, and those should become the replacement character `�`, as `errors="replace"` arranges. The
-version below is perfect on all of Shakespeare, and ruins French. Mend it.
+`bpe_decode(ids, pieces)` should turn ids back into a string, where `pieces[i]` holds the bytes of
+token `i`. A model can write bytes that are not valid UTF-8, for instance by stopping in the middle
+of a character, and those should become the replacement character `�`, as `errors="replace"`
+arranges. The version below is perfect on all of Shakespeare, and ruins French. Mend it.
 """
 
 
@@ -250,17 +253,18 @@ for sample in ["and the people", "le café du roi 👑"]:
 
 # %% [markdown]
 r"""
-Both come back whole, though the tokenizer has never met an accent or an emoji. What differs is the cost.
-Text that resembles the corpus shrinks, and foreign text can take more tokens than it has characters. The
-same happens with large models, where a language that was rare in the tokenizer's corpus fills the context
-faster.
+Both come back whole, though the tokenizer has never met an accent or an emoji. What differs is the
+cost. Text that resembles the corpus shrinks, and foreign text can take more tokens than it has
+characters. The same happens with large models, where a language that was rare in the tokenizer's
+corpus fills the context faster.
 
 ### BPE at full size
 
-Our loop recounts the whole text for each merge, which is slow. The reference, `BPETokenizer`, makes two
-changes that real tokenizers make too. It first cuts the text into words, each with the space before it, and
-never merges across them, so that `king,` and `king.` share the token for `king`. And it recounts only the
-words that a merge has touched. How does the length of the held-out text fall as the vocabulary grows?
+Our loop recounts the whole text for each merge, which is slow. The reference, `BPETokenizer`, makes
+two changes that real tokenizers make too. It first cuts the text into words, each with the space
+before it, and never merges across them, so that `king,` and `king.` share the token for `king`. And
+it recounts only the words that a merge has touched. How does the length of the held-out text fall
+as the vocabulary grows?
 """
 
 # %%
@@ -287,19 +291,21 @@ plots.token_strips(rows, "One line, cut four ways, with the number of tokens. �
 
 # %% [markdown] facts="50,257"
 r"""
-With a third of the word-level vocabulary, BPE gets within reach of its length, and it spells the unseen
-name from pieces. Common words are single tokens. The pieces of rarer ones sometimes match their grammar,
-and sometimes do not, since only frequency chose them. GPT-2 does the same on a larger scale, with 50,257
-tokens.
+With a third of the word-level vocabulary, BPE gets within reach of its length, and it spells the
+unseen name from pieces. Common words are single tokens. The pieces of rarer ones sometimes match
+their grammar, and sometimes do not, since only frequency chose them. GPT-2 does the same on a
+larger scale, with 50,257 tokens.
 
-Our Shakespeare model will stay with characters. It is so small that a table of thousands of rows would
-outweigh all of its blocks, and it is instructive to watch it learn to spell. The translator of 6.5 uses BPE.
+Our Shakespeare model will stay with characters. It is so small that a table of thousands of rows
+would outweigh all of its blocks, and it is instructive to watch it learn to spell. The translator
+of 6.5 uses BPE.
 
 ### Tokens that are not text
 
-Most vocabularies end with a few **special tokens**, which no text can produce. A **start token** gives a
-decoder something to read before it has written anything. An **end token** lets it say that it has finished.
-A **padding token** fills out the short texts of a batch, since a tensor must be rectangular.
+Most vocabularies end with a few **special tokens**, which no text can produce. A **start token**
+gives a decoder something to read before it has written anything. An **end token** lets it say that
+it has finished. A **padding token** fills out the short texts of a batch, since a tensor must be
+rectangular.
 """
 
 # %%
@@ -315,9 +321,10 @@ Padding means nothing, so no real token should be influenced by it. In 6.3 a mas
 
 ## From ids to vectors
 
-An id is only a label, and feeding it to a network as a number would claim that token 48 lies between tokens
-47 and 49. The neutral way to say "token 2 of 5" is a **one-hot** vector, $(0, 0, 1, 0, 0)$, in which all
-tokens are equally far apart. What does a linear layer, without a bias, make of one?
+An id is only a label, and feeding it to a network as a number would claim that token 48 lies
+between tokens 47 and 49. The neutral way to say "token 2 of 5" is a **one-hot** vector,
+$(0, 0, 1, 0, 0)$, in which all tokens are equally far apart. What does a linear layer, without a
+bias, make of one?
 """
 
 # %%
@@ -328,15 +335,16 @@ print(one_hot, "@ table =", one_hot @ table)
 
 # %% [markdown]
 r"""
-It picks out row 2, since every other row is multiplied by zero. So we may skip the multiplication and fetch
-the row. That is all that an **embedding table** is: a linear layer on one-hot inputs, computed by looking
-up. Its rows are ordinary parameters, which start random and are moved by training.
+It picks out row 2, since every other row is multiplied by zero. So we may skip the multiplication
+and fetch the row. That is all that an **embedding table** is: a linear layer on one-hot inputs,
+computed by looking up. Its rows are ordinary parameters, which start random and are moved by
+training.
 
 ### Exercise 5: look up
 
-Write `lookup(table, ids)`. `table` has the shape `(vocabulary, d)`, and `ids` is a tensor of integers of any
-shape. Return each id's row, in a tensor with the shape of `ids` and one more axis of length `d`. Do not use
-PyTorch's embedding layer or function.
+Write `lookup(table, ids)`. `table` has the shape `(vocabulary, d)`, and `ids` is a tensor of
+integers of any shape. Return each id's row, in a tensor with the shape of `ids` and one more axis
+of length `d`. Do not use PyTorch's embedding layer or function.
 """
 
 
@@ -353,9 +361,9 @@ check("lookup", lookup)
 
 # %% [markdown]
 r"""
-What does training put in those rows? Here is the table of the trained model from 6.1. Its rows have 64
-numbers, and a page has two dimensions, so we project them onto the two directions in which they are most
-spread out. These are called the principal directions.
+What does training put in those rows? Here is the table of the trained model from 6.1. Its rows have
+64 numbers, and a page has two dimensions, so we project them onto the two directions in which they
+are most spread out. These are called the principal directions.
 
 **Predict.** The model was never told what a vowel or a capital is. Will they show?
 """
@@ -368,6 +376,7 @@ token_table = trained.embedding.tokens.weight.detach()
 rows = F.normalize(token_table, dim=1)  # compare directions, not lengths
 rows = rows - rows.mean(dim=0)
 directions = torch.linalg.svd(rows, full_matrices=False).Vh[:2]
+directions *= (directions @ rows[characters.encode("e")].T).sign()  # either sign would do: fix one
 caption = "The trained model's 65 token vectors, flattened from 64 dimensions to two."
 plots.token_scatter(rows @ directions.T, characters.symbols, caption)
 
@@ -379,20 +388,23 @@ for character in "a.,T":
 
 # %% [markdown]
 r"""
-EMBEDDING_READING
+Two dimensions keep little of the 64, and still punctuation has moved off to the right and the
+vowels keep to the upper half. Capitals form no group of their own, and the nearest neighbours,
+which use all 64 numbers, show why: `a` is closest to `A` and `T` to `t`. The full stop is next to
+the other marks that end a sentence, and the comma next to the semicolon.
 
-Characters that are followed by similar things get similar rows, because the rest of the model can then treat
-them alike. That is the only sense in which an embedding has a meaning.
+Characters that are followed by similar things get similar rows, because the rest of the model can
+then treat them alike. That is the only sense in which an embedding has a meaning.
 
-Notice also what a table cannot do. It has one row for `e`, whichever word the `e` is in. With word tokens,
-`bank` would get one vector for rivers and for money. An embedding knows no context, and supplying that is
-the job of the blocks.
+Notice also what a table cannot do. It has one row for `e`, whichever word the `e` is in. With word
+tokens, `bank` would get one vector for rivers and for money. An embedding knows no context, and
+supplying that is the job of the blocks.
 
 ## Order must be supplied
 
-The blocks have a blind spot of their own. As you will see in 6.3, attention gathers information by taking a
-weighted average of the tokens' vectors, and an average does not depend on the order of its terms. Here are
-two sentences that describe different events.
+The blocks have a blind spot of their own. As you will see in 6.3, attention gathers information by
+taking a weighted average of the tokens' vectors, and an average does not depend on the order of its
+terms. Here are two sentences that describe different events.
 """
 
 # %%
@@ -409,11 +421,12 @@ print("the same average embedding:", torch.allclose(first.mean(0), second.mean(0
 
 # %% [markdown]
 r"""
-Nothing here says who has the book now. A recurrent network gets order for free, by reading in order. A
-Transformer reads everything at once, so order has to be written into the vectors themselves.
+Nothing here says who has the book now. A recurrent network gets order for free, by reading in
+order. A Transformer reads everything at once, so order has to be written into the vectors
+themselves.
 
-The simplest way is a second table, with a row for each position, whose vector is added to the token's. These
-are **learned positions**. "Tim at 0" is then a different vector from "Tim at 2".
+The simplest way is a second table, with a row for each position, whose vector is added to the
+token's. These are **learned positions**. "Tim at 0" is then a different vector from "Tim at 2".
 
 **Predict.** Once positions are added, will the two averages differ?
 """
@@ -426,12 +439,12 @@ for name, step in {"as they are": lambda x: x, "after a nonlinear step": torch.r
 
 # %% [markdown]
 r"""
-Not at first, which catches most people out: the same five words and the same five positions go into both
-sums. But the individual vectors now differ, so any nonlinear step that treats them one by one can tell the
-sentences apart, and a Transformer is full of such steps.
+Not at first, which catches most people out: the same five words and the same five positions go into
+both sums. But the individual vectors now differ, so any nonlinear step that treats them one by one
+can tell the sentences apart, and a Transformer is full of such steps.
 
-Does adding not garble the token? In two dimensions it would. In 64 there is room for the two tables to use
-nearly separate directions, and a linear layer can then read either without the other.
+Does adding not garble the token? In two dimensions it would. In 64 there is room for the two tables
+to use nearly separate directions, and a linear layer can then read either without the other.
 """
 
 # %%
@@ -442,13 +455,13 @@ r"""
 ### Exercise 6: the input embedding
 
 Complete the module, which will be the first layer of your own model. The constructor makes two
-`nn.Embedding` tables of width `d_model`: `self.tokens`, with `vocab_size` rows, and `self.positions`, with
-`context` rows. Keep to those names, because weights will be copied in and out by name. Calling a table on a
-tensor of ids looks them up.
+`nn.Embedding` tables of width `d_model`: `self.tokens`, with `vocab_size` rows, and
+`self.positions`, with `context` rows. Keep to those names, because weights will be copied in and
+out by name. Calling a table on a tensor of ids looks them up.
 
-`forward` takes `ids` of shape `(batch, time)`, where `time` is at most `context`. It returns each token's
-vector plus its position's vector, counting positions from 0: `(batch, time, d_model)`. If you make a new
-tensor, pass it `device=ids.device`, so that your module will work on a GPU too.
+`forward` takes `ids` of shape `(batch, time)`, where `time` is at most `context`. It returns each
+token's vector plus its position's vector, counting positions from 0: `(batch, time, d_model)`. If
+you make a new tensor, pass it `device=ids.device`, so that your module will work on a GPU too.
 """
 
 
@@ -473,9 +486,9 @@ check("input_embedding", InputEmbedding)
 
 # %% [markdown]
 r"""
-Learned positions start as random rows, so the model is not even told that position 8 is next to position 9.
-Does it find out? We load the trained weights into your module, and compare every position's vector with every
-other's.
+Learned positions start as random rows, so the model is not even told that position 8 is next to
+position 9. Does it find out? We load the trained weights into your module, and compare every
+position's vector with every other's.
 """
 
 # %%
@@ -490,29 +503,31 @@ plots.heat_map(places @ places.T, "position", "position", "cosine", caption)
 
 # %% [markdown]
 r"""
-POSITION_READING
+Partly. A blue band along the diagonal says that neighbouring positions have become alike, and the
+orange corners that the two ends of the window have moved apart. Much of the first noise is still
+there. The model made these vectors just useful enough, and had no reason to make them tidy.
 
 ## Sinusoidal positions
 
-A learned table has a hard edge: there is no row 64, so there can be no 65th token. The 2017 paper used a
-formula in place of a table, which has no parameters and is defined at any position.
+A learned table has a hard edge: there is no row 64, so there can be no 65th token. The 2017 paper
+used a formula in place of a table, which has no parameters and is defined at any position.
 
-Think of a clock. The second hand tells nearby moments apart, and the hour hand distant ones. Together they
-name a time exactly, with numbers that never grow large. **Sinusoidal positions** are a clock with $d/2$ hands.
-At position $p$, hand $i$ has turned through the angle $p / 10000^{2i/d}$, and we record its sine and cosine in
-two neighbouring columns:
+Think of a clock. The second hand tells nearby moments apart, and the hour hand distant ones.
+Together they name a time exactly, with numbers that never grow large. **Sinusoidal positions** are
+a clock with $d/2$ hands. At position $p$, hand $i$ has turned through the angle $p / 10000^{2i/d}$,
+and we record its sine and cosine in two neighbouring columns:
 
 $$\text{table}[p,\, 2i] = \sin\frac{p}{10000^{2i/d}}, \qquad \text{table}[p,\, 2i+1] = \cos\frac{p}{10000^{2i/d}}$$
 
-With $d = 4$ there are two hands. The first has $i = 0$ and turns one radian for each position. The second has
-$10000^{2/4} = 100$ below the line, and turns a hundred times more slowly. So position 0 is $(0, 1, 0, 1)$, and
-position 1 is $(\sin 1, \cos 1, \sin \frac{1}{100}, \cos \frac{1}{100})$.
+With $d = 4$ there are two hands. The first has $i = 0$ and turns one radian for each position. The
+second has $10000^{2/4} = 100$ below the line, and turns a hundred times more slowly. So position 0
+is $(0, 1, 0, 1)$, and position 1 is $(\sin 1, \cos 1, \sin \frac{1}{100}, \cos \frac{1}{100})$.
 
 ### Exercise 7: sinusoids
 
-Write `sinusoidal_positions(n_positions, d_model)`. It returns that table as a `float32` tensor of shape
-`(n_positions, d_model)`. Positions count from 0, sines go in the even columns and cosines in the odd ones, and
-`d_model` is even.
+Write `sinusoidal_positions(n_positions, d_model)`. It returns that table as a `float32` tensor of
+shape `(n_positions, d_model)`. Positions count from 0, sines go in the even columns and cosines in
+the odd ones, and `d_model` is even.
 """
 
 
@@ -542,12 +557,13 @@ plots.heat_map(waves, "feature", "position", "value", caption)
 
 # %% [markdown]
 r"""
-Each row names an absolute position. But the pairing of sine with cosine gives something more. Take the dot
-product of two rows. A hand that stands at angle $a$ in one and $b$ in the other contributes
-$\sin a \sin b + \cos a \cos b = \cos(a - b)$, which depends only on how far it has turned between them.
+Each row names an absolute position. But the pairing of sine with cosine gives something more. Take
+the dot product of two rows. A hand that stands at angle $a$ in one and $b$ in the other contributes
+$\sin a \sin b + \cos a \cos b = \cos(a - b)$, which depends only on how far it has turned between
+them.
 
-**Predict.** We compare position 0 with the 60 positions after it, and then do the same from position 50. How
-will the two curves differ?
+**Predict.** We compare position 0 with the 60 positions after it, and then do the same from
+position 50. How will the two curves differ?
 """
 
 # %%
@@ -560,15 +576,16 @@ plots.curves(distances, {"": series}, "distance", "dot product", caption)
 
 # %% [markdown]
 r"""
-They lie on top of each other. Similarity falls with distance, though with ripples and not steadily, and it
-does so in the same way everywhere. The model is handed the notion of "nearby" that the learned table had to
-discover. The paper reports nearly the same results for the two. And although the formula goes on for ever, a
-model seldom does well at positions beyond those that it was trained on.
+They lie on top of each other. Similarity falls with distance, though with ripples and not steadily,
+and it does so in the same way everywhere. The model is handed the notion of "nearby" that the
+learned table had to discover. The paper reports nearly the same results for the two. And although
+the formula goes on for ever, a model seldom does well at positions beyond those that it was trained
+on.
 
-One detail remains. Sinusoids have a fixed size, so the tokens must be made to match it. The 2017 model also
-used its token table as its head, for reasons that 6.5 explains, and that calls for small entries, about
-$1/\sqrt{d}$ each. It multiplied the token vectors by $\sqrt{d}$ before adding the positions. Here is what would
-happen otherwise.
+One detail remains. Sinusoids have a fixed size, so the tokens must be made to match it. The 2017
+model also used its token table as its head, for reasons that 6.5 explains, and that calls for small
+entries, about $1/\sqrt{d}$ each. It multiplied the token vectors by $\sqrt{d}$ before adding the
+positions. Here is what would happen otherwise.
 """
 
 # %%
@@ -580,8 +597,9 @@ print(f"the same, multiplied by sqrt(64)  {(small_rows * math.sqrt(64)).norm(dim
 
 # %% [markdown]
 r"""
-Unscaled, a token of length 1.0 would be drowned by a position of length 5.7. Scaled, the two are comparable.
-Our own model needs no such factor, because both of its tables are learned and start at the same size.
+Unscaled, a token of length 1.0 would be drowned by a position of length 5.7. Scaled, the two are
+comparable. Our own model needs no such factor, because both of its tables are learned and start at
+the same size.
 
 ## Key terms
 
@@ -597,9 +615,10 @@ Our own model needs no such factor, because both of its tables are learned and s
 
 ## Recap
 
-Tokenizing trades the size of the vocabulary against the length of the text, and BPE lets us choose any point
-between bytes and words without ever meeting an unknown token. A table turns each id into a vector that knows
-nothing of its neighbours or its place. Adding a position vector supplies the place.
+Tokenizing trades the size of the vocabulary against the length of the text, and BPE lets us choose
+any point between bytes and words without ever meeting an unknown token. A table turns each id into
+a vector that knows nothing of its neighbours or its place. Adding a position vector supplies the
+place.
 
 <details><summary>A byte-level tokenizer has 1,000 merges and three special tokens. How large is its vocabulary?</summary>
 
@@ -609,21 +628,22 @@ nothing of its neighbours or its place. Adding a position vector supplies the pl
 
 <details><summary>Why might a model with BPE tokens find it hard to count the letters of a word?</summary>
 
-It is never shown them. A common word arrives as one id, and its spelling has to be learned indirectly.
+It is never shown them. A common word arrives as one id, and its spelling has to be learned
+indirectly.
 
 </details>
 
 <details><summary>In one training step, which rows of the token table get a gradient?</summary>
 
-Only those of the tokens in the batch, since the others were multiplied by zero. Rare tokens learn slowly, which
-is one cost of a large vocabulary.
+Only those of the tokens in the batch, since the others were multiplied by zero. Rare tokens learn
+slowly, which is one cost of a large vocabulary.
 
 </details>
 
 <details><summary>Are sinusoidal positions absolute or relative?</summary>
 
-Absolute: each position has its own vector. It is the dot product of two of them that depends only on their
-distance.
+Absolute: each position has its own vector. It is the dot product of two of them that depends only
+on their distance.
 
 </details>
 
@@ -633,6 +653,6 @@ distance.
 - Radford and others, *Language Models are Unsupervised Multitask Learners* (2019): GPT-2, and BPE on bytes.
 - Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017), "Embeddings and Softmax" and "Positional Encoding".
 
-Save this notebook. Each token now knows what it is and where it stands. In [6.3 Attention](6.3_attention.ipynb),
-it learns about the others.
+Save this notebook. Each token now knows what it is and where it stands. In
+[6.3 Attention](6.3_attention.ipynb), it learns about the others.
 """

@@ -106,8 +106,8 @@ product of $i$'s query with $j$'s key, which is large when the two point the sam
 a Python dictionary, except that every key matches a little and the result is a blend of all the
 values.
 
-Take one query, $(2, 0, 0, 2)$, and the three keys in the next cell. Each has $d_k = 4$ numbers.
-The recipe is: take the three dot products, divide them by $\sqrt{d_k} = 2$ (we come to the reason
+Take one query, $(2, 0, 0, 2)$, and the three keys in the next cell. Each has $d_k = 4$ numbers. The
+recipe is: take the three dot products, divide them by $\sqrt{d_k} = 2$ (we come to the reason
 shortly), apply the softmax, and average the values.
 
 **Predict.** Do the first two steps on paper. Which value will dominate the result?
@@ -164,8 +164,8 @@ Write `attention(q, k, v, mask=None)`, returning the pair `(output, weights)`.
 | `weights` | `(..., queries, keys)` |
 
 The dots stand for any number of leading axes, or none; `@` treats them as a batch. Every query is
-allowed at least one key. `x.masked_fill(where, number)` returns a copy of `x` with `number` wherever
-`where` is True. Use your `softmax` or PyTorch's, but not PyTorch's attention.
+allowed at least one key. `x.masked_fill(where, number)` returns a copy of `x` with `number`
+wherever `where` is True. Use your `softmax` or PyTorch's, but not PyTorch's attention.
 """
 
 
@@ -218,9 +218,9 @@ technology, and beside `phone`, as Apple the company, the reverse. The article, 
 neither, was nearly ignored.
 
 Resemblance is a poor guide in general: a verb needs its subject, not another verb. So a real model
-does not use a token's vector $x$ directly. It learns three linear layers, and takes
-$q = xW_Q$, $k = xW_K$ and $v = xW_V$, each plus a bias. Training then decides what tokens ask, what
-they advertise, and what they hand over. When all three come from the same sequence, we call it
+does not use a token's vector $x$ directly. It learns three linear layers, and takes $q = xW_Q$,
+$k = xW_K$ and $v = xW_V$, each plus a bias. Training then decides what tokens ask, what they
+advertise, and what they hand over. When all three come from the same sequence, we call it
 **self-attention**.
 
 ## Why divide by $\sqrt{d_k}$?
@@ -333,8 +333,8 @@ order.
 ### Exercise 4: split the heads
 
 Write `split_heads(x, n_heads)`, from `(batch, time, d)` to `(batch, heads, time, d / heads)`. Each
-head takes a contiguous run of features: with 6 features and 2 heads, head 0 gets features 0, 1 and 2
-of every token. `n_heads` always divides `d`.
+head takes a contiguous run of features: with 6 features and 2 heads, head 0 gets features 0, 1 and
+2 of every token. `n_heads` always divides `d`.
 """
 
 
@@ -455,9 +455,9 @@ What you choose is between a few detailed comparisons and many coarse ones.
 
 ## Attention is blind to order
 
-Nothing in the formula mentions where a token stands. If we shuffle the input, each token should find
-the same keys and values as before, and so get the same output, in its new place. A function with
-this property is **permutation-equivariant**.
+Nothing in the formula mentions where a token stands. If we shuffle the input, each token should
+find the same keys and values as before, and so get the same output, in its new place. A function
+with this property is **permutation-equivariant**.
 
 **Predict.** Will that still be true with the causal mask?
 """
@@ -517,9 +517,9 @@ and never holds all the weights at once. We call it **fused attention**, and the
 
 ## Inside a trained model
 
-The course's trained model has three layers of four heads. Let us run a line through it, and ask each
-layer's attention for its weights. A layer normalises its input before attending, as 6.4 explains,
-which is what `norm1` does here.
+The course's trained model has three layers of four heads. Let us run a line through it, and ask
+each layer's attention for its weights. A layer normalises its input before attending, as 6.4
+explains, which is what `norm1` does here.
 """
 
 # %%
@@ -545,8 +545,8 @@ plots.attention_maps(maps, line, line, "All twelve heads on one line. ␣ is a s
 # %% [markdown]
 r"""
 Read a map by rows: the row's character is looking, and the dark squares are where it looks. The
-upper right triangle is always empty, because of the mask. A stripe just below the diagonal is a head
-that reads the previous character. One line could be a fluke, so let us measure that habit on a
+upper right triangle is always empty, because of the mask. A stripe just below the diagonal is a
+head that reads the previous character. One line could be a fluke, so let us measure that habit on a
 longer text.
 """
 
@@ -558,7 +558,10 @@ print(on_previous)
 
 # %% [markdown]
 r"""
-PREVIOUS_HEAD
+Head 1 of layer 0 puts 0.96 of its weight on the previous character. Its neighbour, head 2, has a
+stripe one step lower: it reads the character before that. The later layers are less mechanical.
+Several of their heads have upright streaks, where all the letters of a word look back at the space
+before it or at its first letter.
 
 Nobody asked for this. The model was trained only to predict the next character, and knowing the
 last two is a great help with that. Be careful with such pictures all the same: they show where a
@@ -566,9 +569,9 @@ head reads, and not what it reads there or whether later layers make use of it.
 
 ## Going further: rotary positions
 
-That head had to learn, from a table of absolute positions, that 7 comes just before 8, and
-separately that 41 comes just before 42. What it wants is the *distance* between two tokens. Most
-recent models supply that directly, with **rotary positions** (RoPE).
+The previous-character head had to learn, from a table of absolute positions, that 7 comes just
+before 8, and separately that 41 comes just before 42. What it wants is the *distance* between two
+tokens. Most recent models supply that directly, with **rotary positions** (RoPE).
 
 Think of two features of a query as a point $(a, b)$ in a plane, and turn it about the origin by an
 angle $m\theta$, where $m$ is the token's position. Turn the key of the token at position $n$ by
@@ -664,8 +667,8 @@ r"""
 
 Attention is a weighted average whose weights the tokens work out for themselves, by comparing
 queries with keys. Scaling keeps the softmax able to learn, masks act on the scores before it, and
-heads let a token ask several questions at no cost in parameters. The price is a score for every pair
-of tokens.
+heads let a token ask several questions at no cost in parameters. The price is a score for every
+pair of tokens.
 
 <details><summary>Five queries attend to nine keys, whose values have 12 features. What are the shapes of the weights and of the output?</summary>
 

@@ -40,12 +40,13 @@ class Lesson:
 
     def __init__(self, name: str, namespace: dict[str, Any]) -> None:
         self.name, self._namespace = name, namespace
+        self._notes: list[str] = []
         here = Path.cwd()
         self._folder = here.parent if here.name == "labs" else here
 
     def use(self, *exercise_ids: str) -> Any:
         """Return your answers where they pass and the reference elsewhere, and say which."""
-        answers = self._answers(CASE_SECONDS)
+        answers = self.answers(CASE_SECONDS)
         parts = [answers.part(find_exercise(id)) for id in exercise_ids]
         self._announce([inner for part in parts for inner in part.with_uses()])
         values = tuple(part.value for part in parts)
@@ -54,7 +55,7 @@ class Lesson:
 
     def model(self, config: Config, device: torch.device | str = "cpu") -> Any:
         """Return a fresh decoder made of your parts, each tried in one training step first."""
-        model, parts = own_model(self._answers(CASE_SECONDS), config, torch.device(device))
+        model, parts = own_model(self.answers(CASE_SECONDS), config, torch.device(device))
         self._announce(parts)
         return model
 
@@ -76,7 +77,8 @@ class Lesson:
             return practice_picture()
         return torch.tensor(list(pixels)).reshape(28, 28) / 255
 
-    def _answers(self, limit: float | None) -> Answers:
+    def answers(self, limit: float) -> Answers:
+        """Take a fresh look at every answer, allowing each `limit` seconds a case."""
         folder: list[Folder] = []  # read only if another lesson's answer is needed
 
         def notebook(lesson: str) -> Saved:
@@ -87,7 +89,7 @@ class Lesson:
                 self._notes = folder[0].notes
             return folder[0](lesson)
 
-        self._notes: list[str] = []
+        self._notes = []
         return Answers(notebook, limit)
 
     def _announce(self, parts: list[Part]) -> None:

@@ -11,6 +11,8 @@ from utils.exercises.verdict import NOT_STARTED, Verdict
 
 # `begin_lesson` leaves the lesson in its notebook's globals under this name.
 LESSON_KEY = "__lesson__"
+# Seconds for one tiny case: far more than any right answer needs, however it loops.
+PATIENCE = 10.0
 
 
 def check(exercise_id: str, answer: Any) -> Verdict:
@@ -20,11 +22,11 @@ def check(exercise_id: str, answer: Any) -> Verdict:
     """
     exercise, namespace = find_exercise(exercise_id), namespace_of(answer)
     if lesson := namespace.get(LESSON_KEY):
-        return lesson._answers(None).try_answer(exercise, answer).verdict
+        return lesson.answers(PATIENCE).try_answer(exercise, answer).verdict
     # Outside a lesson, what an answer calls is its own helper, unless that is still a stub.
-    verdict = judge(exercise, answer)
+    verdict = judge(exercise, answer, PATIENCE)
     if verdict.status == NOT_STARTED:
         own_lesson = all_exercises()[exercise]
-        beside = Answers(lambda name: Saved(namespace if name == own_lesson else {}), limit=None)
+        beside = Answers(lambda name: Saved(namespace if name == own_lesson else {}), PATIENCE)
         return beside.try_answer(exercise, answer).verdict
     return verdict

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, NullLocator, StrMethodFormatter
 
 from utils.viz.style import (
     ATTENTION,
@@ -68,8 +68,7 @@ def curves(
             ax.set_xscale("log")
             ax.set_xticks(xs)
             ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-            ax.xaxis.set_minor_locator(MaxNLocator(1, prune="both"))
-            ax.xaxis.set_minor_formatter(NullFormatter())
+            ax.xaxis.set_minor_locator(NullLocator())
         elif np.all(xs == xs.round()):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         if "y" in log:
@@ -85,7 +84,7 @@ def curves(
 def draw_levels(ax: Axes, levels: Mapping[str, float]) -> None:
     for label, level in levels.items():
         ax.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
-        where = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+        where: Any = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
         ax.text(0.995, level, label, color=MUTED, fontsize=8.5, **where)
 
 
@@ -159,7 +158,7 @@ def mask_grids(
         ax.set(xlim=(-0.5, len(keys) - 0.5), ylim=(len(queries) - 0.5, -0.5), aspect="equal")
         _label_grid(ax, title, queries, keys, 9)
         ax.spines[:].set_visible(False)
-    alt = f"Grids with a filled square where the row's token may see the column's: {'; '.join(panels)}."
+    alt = f"Grids, filled where the row's token may see the column's: {'; '.join(panels)}."
     return Picture(figure, caption, alt)
 
 
@@ -176,9 +175,9 @@ def _label_grid(
     ax.set_title(title)
     place = ax.get_subplotspec()
     if place and place.is_last_row():
-        ax.set_xlabel("key (looked at)")
+        ax.set_xlabel("looked at (key)")
     if place and place.is_first_col():
-        ax.set_ylabel("query (looks)")
+        ax.set_ylabel("looks (query)")
 
 
 @styled
@@ -209,9 +208,19 @@ def token_scatter(points: Any, tokens: Sequence[str], caption: str) -> Picture:
     xy = _array(points)
     for (kind, colour), marker in zip(zip(kinds, SERIES, strict=False), "os^D", strict=True):
         chosen = xy[[k == kind for k in kind_of]]
-        ax.scatter(*chosen.T, s=22, color=colour, marker=marker, label=kind)
-    for token, place in zip(tokens, xy, strict=True):
-        ax.annotate(visible(token), place, (3, 2), textcoords="offset points", family="monospace")
+        ax.scatter(*chosen.T, s=14, color=colour, marker=marker, label=kind)
+    spread = (xy - xy.min(axis=0)) / np.ptp(xy, axis=0) * (390, 270)  # roughly in points
+    taken = list(spread)
+    around = [7.5 * np.array([np.cos(a), np.sin(a)]) for a in np.arange(0.8, 7, np.pi / 4)]
+    for token, place, at in zip(tokens, xy, spread, strict=True):
+        # Each label goes on the side of its marker where there is most room.
+        room = [
+            np.linalg.norm(taken - (at + offset), axis=1).clip(max=11).sum() for offset in around
+        ]
+        offset = around[int(np.argmax(np.round(room)))]
+        taken.append(at + offset)
+        centred: Any = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        ax.annotate(visible(token), place, offset, family="monospace", size=9, **centred)
     ax.set(xlabel="first principal direction", ylabel="second principal direction")
     figure.legend(loc="outside right upper")
     alt = "Scatter plot of the characters, marked as vowels, consonants, capitals and others."

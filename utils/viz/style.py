@@ -11,6 +11,7 @@ import matplotlib as mpl
 import matplotlib.style
 from IPython.display import display
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
 # Okabe and Ito's palette, whose colours stay distinct under colour blindness.
@@ -39,7 +40,7 @@ _STYLE: Any = {
     "axes.edgecolor": MUTED,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": mpl.cycler(color=SERIES),
+    "axes.prop_cycle": cycler(color=SERIES),
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }

@@ -1,0 +1,744 @@
+# %% [markdown]
+r"""
+# 6.5 The full architecture
+
+You have built an embedding, attention and a block. This lesson puts them together, twice. First
+comes the decoder of 6.1, this time from your own parts. Then comes the original Transformer of
+2017, an encoder and a decoder joined by cross-attention, and we follow it through a real
+translation.
+
+**You will be able to**
+
+- assemble a decoder-only model, and work out its size on paper;
+- explain weight tying, and what it asks of the starting weights;
+- say which mask goes where in an encoder-decoder, and build one;
+- trace a sentence from English to French, one token at a time.
+
+It takes about 90 minutes. Your answers are read from the earlier notebooks in this folder, so save
+those first. Where one is missing or does not pass, the reference takes its place, and a table says
+so.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("6.5", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from utils import model as reference
+from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
+from utils.exercises.own_model import OwnNorm
+from utils.model import Config
+from utils.stock import copy_from_stock, randomise
+from utils.translation import TRANSLATOR_MODEL, source_ids
+from utils.viz import diagrams, plots
+
+# %%
+causal_mask, InputEmbedding, MultiHeadAttention = my.use(
+    "causal_mask", "input_embedding", "multi_head_attention"
+)
+FeedForward, layer_norm, Block = my.use("feed_forward", "layer_norm", "block")
+
+# %% [markdown]
+r"""
+## The stack
+
+A **stack** is some blocks in a row, followed by the final norm that a pre-norm stream needs. It
+takes vectors and returns vectors, and knows nothing of tokens. That makes it the one piece that all
+three families share.
+
+The blocks are alike in form, but each has its own weights. Whatever else a block needs, such as a
+mask, is the same for all of them, so the stack just passes it on. In Python, `**shared` in a
+signature collects any named arguments, and `**shared` in a call hands them over.
+
+### Exercise 1: the stack
+
+Complete the module. The constructor is given a list of blocks. Keep them as `self.blocks`, in such
+a way that PyTorch finds their parameters: a plain list hides them, and `nn.ModuleList` does not.
+`forward` runs the blocks in order, calling each as `block(x, **shared)`, and applies
+`self.final_norm` to the last one's result.
+"""
+
+
+# %%
+class Stack(nn.Module):
+    def __init__(self, blocks, final_norm):
+        super().__init__()
+        ### BEGIN SOLUTION
+        self.blocks = nn.ModuleList(blocks)
+        ### END SOLUTION
+        self.final_norm = final_norm
+
+    def forward(self, x, **shared):
+        ### BEGIN SOLUTION
+        for block in self.blocks:
+            x = block(x, **shared)
+        return self.final_norm(x)
+        ### END SOLUTION
+
+
+# %%
+check("stack", Stack)
+
+# %% [markdown]
+r"""
+## The decoder-only model
+
+The stack leaves one vector at each position. To predict a token from it is a classification
+problem, with one class for each token of the vocabulary, and the **head** is an ordinary linear
+classifier. It has a row of weights for each token, and that token's logit is the dot product of its
+row with the vector, plus a bias. The model predicts `e` by making the vector point along the row
+for `e`.
+
+The head returns logits, and no softmax follows it inside the model. The loss and the sampler each
+apply their own.
+
+From here on, a model's sizes travel together in a `Config`, whose defaults describe our model.
+"""
+
+# %%
+config = Config()
+for size in ("vocab_size", "context", "d_model", "n_heads", "n_layers", "d_hidden"):
+    print(f"config.{size:<10} = {getattr(config, size)}")
+
+# %% [markdown]
+r"""
+### Exercise 2: the decoder-only model
+
+Complete the module, which is handed its embedding and its stack. The constructor makes `self.head`,
+an `nn.Linear` with a bias, from `config.d_model` to `config.vocab_size`. `forward` takes ids
+`(batch, time)` and returns logits `(batch, time, vocabulary)`.
+
+Call the stack as `self.stack(x, mask=...)`, with a `causal_mask` that fits this text, which may be
+shorter than the context. Move the mask with `.to(ids.device)`, so that the model will work on a GPU
+too.
+"""
+
+
+# %%
+class DecoderOnly(nn.Module):
+    def __init__(self, config, embedding, stack):
+        super().__init__()
+        self.config, self.embedding, self.stack = config, embedding, stack
+        ### BEGIN SOLUTION
+        self.head = nn.Linear(config.d_model, config.vocab_size)
+        ### END SOLUTION
+
+    def forward(self, ids):
+        ### BEGIN SOLUTION
+        mask = causal_mask(ids.shape[1]).to(ids.device)
+        return self.head(self.stack(self.embedding(ids), mask=mask))
+        ### END SOLUTION
+
+
+# %%
+check("decoder_only", DecoderOnly)
+
+# %% [markdown]
+r"""
+Now we assemble it. `OwnNorm` is the little module of 6.4 that holds a gain and a bias for your
+`layer_norm`.
+"""
+
+# %%
+YourStack, YourDecoder = my.use("stack", "decoder_only")
+
+
+def norm():
+    return OwnNorm(64, layer_norm)
+
+
+def layer_parts(activation=F.gelu):
+    """Return a fresh attention, feed-forward network and two norms."""
+    return MultiHeadAttention(64, 4), FeedForward(64, 256, activation), norm(), norm()
+
+
+stack = YourStack([Block(*layer_parts()) for _ in range(3)], norm())
+model = YourDecoder(config, InputEmbedding(65, 64, 64), stack)
+print(f"{sum(p.numel() for p in model.parameters()):,} parameters")
+
+# %% [markdown]
+r"""
+That is the 162,561 of lesson 6.1. The same count does not prove the same model, so let us remake
+6.1's stock layers from the same seed, copy their weights into yours, and give it the same prompt.
+
+**Predict.** In 6.1, the untrained model's favourite after `Before we proceed` was `i`, at 0.065.
+How close will yours come?
+"""
+
+# %%
+torch.manual_seed(0)
+tok_emb, pos_emb = nn.Embedding(65, 64), nn.Embedding(64, 64)
+layer = nn.TransformerEncoderLayer(64, 4, 256, 0.0, "gelu", batch_first=True, norm_first=True)
+blocks = nn.TransformerEncoder(layer, 3, norm=nn.LayerNorm(64), enable_nested_tensor=False)
+head = nn.Linear(64, 65)
+
+copy_from_stock(model.embedding.tokens, tok_emb)
+copy_from_stock(model.embedding.positions, pos_emb)
+copy_from_stock(model.stack, blocks)
+copy_from_stock(model.head, head)
+
+trained, characters = load_checkpoint(SHAKESPEARE_MODEL)
+ids = torch.tensor([characters.encode("First Citizen:\nBefore we proceed")])
+expected = head(blocks(tok_emb(ids) + pos_emb(torch.arange(32)), mask=~causal_mask(32)))
+chance, favourite = model(ids)[0, -1].softmax(dim=-1).max(dim=-1)
+print("all the logits agree:", torch.allclose(model(ids), expected, atol=1e-5))
+print(f"favourite: {characters.decode([favourite])!r} at {chance:.3f}")
+
+# %% [markdown]
+r"""
+It is the same model. And since your parts have the reference's names, the trained weights fit as
+well.
+"""
+
+# %%
+model.load_state_dict(trained.state_dict())
+for prompt in ["Good morrow, my lo", "KING RICHAR", "To be or not to b"]:
+    logits = model(torch.tensor([characters.encode(prompt)]))
+    chance, favourite = logits[0, -1].softmax(dim=-1).max(dim=-1)
+    print(f"{prompt!r:22} -> {characters.decode([favourite])!r} at {chance:.2f}")
+
+# %% [markdown]
+r"""
+## One table at both ends
+
+The token table has a row of 64 numbers for each character. So has the head. One says what a
+character means when it is read, and the other what to point at in order to write it. **Weight
+tying** uses the same matrix for both. For us that saves little, but a vocabulary of tens of
+thousands makes this matrix the largest in a small model, and rare tokens then learn from both of
+their roles.
+
+Tying takes one line, and hides a trap. We measure it by the loss, the average surprise at the true
+next character, which should start near $\ln 65$ in a model that knows nothing.
+
+**Predict.** `nn.Embedding` starts with entries of size about 1. Each position's vector still holds
+a good deal of its own token's row. What will a tied head predict?
+"""
+
+# %%
+print(f"ln 65 = {math.log(65):.2f}")
+for spread in (1.0, 0.02):
+    torch.manual_seed(0)
+    tied = reference.DecoderOnly(config)
+    for table in tied.embedding.parameters():
+        nn.init.normal_(table, std=spread)
+    tied.head.weight = tied.embedding.tokens.weight  # one tensor with two names
+
+    logits = tied(ids)[0]
+    loss = F.cross_entropy(logits[:-1], ids[0, 1:])
+    echoes = (logits.argmax(dim=-1) == ids[0]).float().mean()
+    print(
+        f"entries of size {spread}: loss {loss:.2f}, repeats its input at {echoes:.0%} of positions"
+    )
+
+# %% [markdown]
+r"""
+It predicts the token that it has just read, with enormous confidence. A row's dot product with
+itself is about 64, and as a logit that crushes everything else. Training would begin by undoing
+this. With entries of size 0.02, as in GPT-2, the logits start near zero and the loss where it
+should. Our own model keeps its two matrices separate.
+
+## Counting on paper
+
+A linear layer from $m$ to $n$ features has $mn + n$ parameters, and a norm of width $d$ has $2d$.
+That is all you need to size any Transformer without building it.
+
+### Exercise 3: the parameter formula
+
+Write `parameter_formula(vocab_size, context, d_model, n_layers, tied)`, in plain arithmetic, for
+the model that you have just built: learned positions, `n_layers` blocks whose hidden width is
+`4 * d_model`, a final norm and a head. Every linear layer has a bias. If `tied` is True the head
+borrows its matrix from the token table, and keeps its own bias. Return an integer. For our model it
+should give 162,561.
+"""
+
+
+# %%
+def parameter_formula(vocab_size, context, d_model, n_layers, tied):
+    """Return the number of parameters of a decoder-only model."""
+    ### BEGIN SOLUTION
+    d = d_model
+    attention = 4 * (d * d + d)
+    feed_forward = (d * 4 * d + 4 * d) + (4 * d * d + d)
+    block = attention + feed_forward + 2 * (2 * d)
+    head = vocab_size if tied else vocab_size * d + vocab_size
+    return vocab_size * d + context * d + n_layers * block + 2 * d + head
+    ### END SOLUTION
+
+
+# %%
+check("parameter_formula", parameter_formula)
+
+# %%
+size_of = my.use("parameter_formula")
+
+print(f"ours   {size_of(65, 64, 64, 3, False):>15,}")
+print(f"GPT-2  {size_of(50_257, 1_024, 768, 12, True) - 50_257:>15,}")  # its head has no bias
+print(f"GPT-3  {size_of(50_257, 2_048, 12_288, 96, True) - 50_257:>15,}")
+
+# %% [markdown] facts="124 175"
+r"""
+Those are the 124 million of the smallest GPT-2, and the 175 billion of GPT-3. In a wide model
+nearly everything is in the blocks' matrices, $12d^2$ for each block, so doubling the width
+quadruples the size. The number of heads appears nowhere.
+
+## The 2017 encoder-decoder
+
+The first Transformer was built to translate. Translation involves two texts with different roles.
+The **source** is all there from the start, so each of its tokens may as well see all the others.
+The **target** is being written, so it needs the causal mask. Each gets a stack of its own.
+"""
+
+# %%
+diagrams.encoder_decoder()
+
+# %% [markdown] facts="512"
+r"""
+The paper's base model has six layers on each side, a width of 512 and eight heads, with post-norm,
+ReLU and sinusoidal positions. An **encoder layer** is the block that you know: self-attention and
+feed-forward, each followed by add and norm. The encoder's final output, one vector for each source
+token, is the **memory**.
+
+A **decoder layer** has three steps: masked self-attention, then cross-attention into the memory,
+then feed-forward, each again followed by add and norm. Every decoder layer reads the same memory,
+and projects its own keys and values from it.
+
+Cross-attention is how the source *conditions* what is written. The first recurrent translators
+squeezed the whole source into one state vector and handed that to the decoder, and long sentences
+suffered. Here nothing is squeezed. For each word that it writes, the decoder looks up the part of
+the source that it needs.
+
+### One sentence pair
+
+In training we have both texts, and all the predictions can be made in one pass. The decoder must
+predict each target token from those before it, so its input is the target **shifted right** by one
+place, with the start token in front.
+
+| Position | 0 | 1 | 2 | 3 |
+| --- | --- | --- | --- | --- |
+| The encoder reads | A | dog | runs | `<end>` |
+| The decoder reads | `<start>` | Un | chien | court |
+| and must predict | Un | chien | court | `<end>` |
+
+At position 2 the decoder sees `<start> Un chien` and the whole of the English, and is asked for
+`court`.
+
+### Exercise 4: find the bug
+
+`shift_right(target, start_id)` should turn targets `(batch, time)` into the decoder's input, of the
+same shape, as in the table. A translator trained with the version below would reach a very low
+loss, and be unable to translate. Mend it.
+"""
+
+
+# %%
+def shift_right(target, start_id):
+    """Return the decoder's input: the start token, then the target without its last token."""
+    start = torch.full_like(target[:, :1], start_id)
+    ### BEGIN SOLUTION
+    ### BUG: return torch.cat([start, target[:, 1:]], dim=1)
+    return torch.cat([start, target[:, :-1]], dim=1)
+    ### END SOLUTION
+
+
+# %%
+check("shift_right", shift_right)
+
+# %% [markdown]
+r"""
+### The masks
+
+Sentences differ in length, so a batch has padding on both sides, and no query should read it.
+
+### Exercise 5: the padding mask
+
+Write `padding_mask(ids, pad_id)`. For `ids` of shape `(batch, keys)`, return a boolean tensor of
+shape `(batch, 1, 1, keys)` that is True for real tokens and False wherever the id is `pad_id`. The
+two axes of length 1 let it broadcast over the heads and the queries of the scores.
+"""
+
+
+# %%
+def padding_mask(ids, pad_id):
+    """Return the (batch, 1, 1, keys) mask that hides padding."""
+    ### BEGIN SOLUTION
+    return (ids != pad_id)[:, None, None, :]
+    ### END SOLUTION
+
+
+# %%
+check("padding_mask", padding_mask)
+
+# %% [markdown]
+r"""
+There are three attentions, and each needs a mask. The rule for padding is simple: it belongs to
+whichever text supplies the *keys*.
+
+**Predict.** Sketch the three grids for the pair above, with two padding tokens on the source and
+one on the target. Which is not square?
+"""
+
+# %%
+hide_padding = my.use("padding_mask")
+
+english = ["A", "dog", "runs", "<end>", "<pad>", "<pad>"]
+french = ["<start>", "Un", "chien", "court", "<pad>"]
+source_mask = hide_padding(torch.tensor([[5, 6, 7, 2, 0, 0]]), 0)
+target_mask = hide_padding(torch.tensor([[1, 8, 9, 4, 0]]), 0) & causal_mask(5)
+grids = {
+    "encoder self-attention": (source_mask[0, 0], english, english),
+    "decoder self-attention": (target_mask[0, 0], french, french),
+    "cross-attention": (source_mask[0, 0], french, english),
+}
+plots.mask_grids(grids, "The source's padding mask is used twice. Only the middle grid is causal.")
+
+# %% [markdown]
+r"""
+Cross-attention has no triangle. Even the first French word may depend on the last English one, so
+every query sees every real source token.
+
+### Exercise 6: the decoder block
+
+Write `forward` for a decoder layer of 2017. It has three **post-norm** steps,
+$x \leftarrow \text{norm}(x + f(x))$, in this order:
+
+| Sublayer | Its mask | Its norm |
+| --- | --- | --- |
+| `self.attention`, on the stream itself | `mask` | `self.norm1` |
+| `self.cross_attention`, from the stream into `memory` | `memory_mask` | `self.cross_norm` |
+| `self.feed_forward` | | `self.norm2` |
+
+Both attentions are multi-head modules as in 6.3, called as `attention(x, mask=..., memory=...)`.
+"""
+
+
+# %%
+class DecoderBlock(nn.Module):
+    def __init__(self, attention, feed_forward, norm1, norm2, cross_attention, cross_norm):
+        super().__init__()
+        self.attention, self.feed_forward = attention, feed_forward
+        self.norm1, self.norm2 = norm1, norm2
+        self.cross_attention, self.cross_norm = cross_attention, cross_norm
+
+    def forward(self, x, mask=None, memory=None, memory_mask=None):
+        ### BEGIN SOLUTION
+        x = self.norm1(x + self.attention(x, mask=mask))
+        x = self.cross_norm(x + self.cross_attention(x, mask=memory_mask, memory=memory))
+        return self.norm2(x + self.feed_forward(x))
+        ### END SOLUTION
+
+
+# %%
+check("decoder_block", DecoderBlock)
+
+# %% [markdown]
+r"""
+### Exercise 7: the encoder-decoder
+
+Write `forward`. `source` holds ids `(batch, source time)`, and `target` holds ids
+`(batch, target time)` that are shifted right already. Both are padded with `self.config.pad_id`,
+and both go through `self.embedding`, because the two languages share one vocabulary. Return logits
+`(batch, target time, vocabulary)`.
+
+The stacks are called as `self.encoder(x, mask=...)` and
+`self.decoder(x, mask=..., memory=..., memory_mask=...)`. Use the three masks of the picture above,
+made with your `padding_mask` and `causal_mask`.
+"""
+
+
+# %%
+class EncoderDecoder(nn.Module):
+    def __init__(self, config, embedding, encoder, decoder):
+        super().__init__()
+        self.config, self.embedding = config, embedding
+        self.encoder, self.decoder = encoder, decoder
+        self.head = nn.Linear(config.d_model, config.vocab_size)
+
+    def forward(self, source, target):
+        ### BEGIN SOLUTION
+        source_mask = padding_mask(source, self.config.pad_id)
+        causal = causal_mask(target.shape[1]).to(target.device)
+        target_mask = padding_mask(target, self.config.pad_id) & causal
+        memory = self.encoder(self.embedding(source), mask=source_mask)
+        x = self.embedding(target)
+        return self.head(self.decoder(x, mask=target_mask, memory=memory, memory_mask=source_mask))
+        ### END SOLUTION
+
+
+# %%
+check("encoder_decoder", EncoderDecoder)
+
+# %% [markdown]
+r"""
+PyTorch's `nn.Transformer` is the two stacks of 2017, without the embedding and the head. We build
+the same from your parts, at our own small width, and compare the two on a padded batch. For the
+encoder's post-norm layers we use the reference's block, which has a switch for that.
+"""
+
+# %%
+YourDecoderBlock, YourTranslator = my.use("decoder_block", "encoder_decoder")
+
+encoder = [reference.Block(*layer_parts(F.relu), pre_norm=False) for _ in range(2)]
+decoder = [
+    YourDecoderBlock(*layer_parts(F.relu), MultiHeadAttention(64, 4), norm()) for _ in range(2)
+]
+stacks = YourStack(encoder, norm()), YourStack(decoder, norm())
+yours = YourTranslator(replace(config, pad_id=0), InputEmbedding(65, 64, 64), *stacks)
+stock = randomise(nn.Transformer(64, 4, 2, 2, 256, dropout=0.0, batch_first=True), std=0.1)
+copy_from_stock(yours, stock)
+
+source = torch.tensor([[5, 6, 7, 2, 0, 0], [9, 8, 7, 6, 5, 2]])
+target = torch.tensor([[1, 8, 9, 4, 0], [1, 3, 4, 5, 6]])
+blocked = {  # the stock layers read True as "blocked"
+    "tgt_mask": ~causal_mask(5),
+    "src_key_padding_mask": source == 0,
+    "tgt_key_padding_mask": target == 0,
+    "memory_key_padding_mask": source == 0,
+}
+expected = yours.head(stock(yours.embedding(source), yours.embedding(target), **blocked))
+print("the logits agree:", torch.allclose(yours(source, target), expected, atol=1e-5))
+
+# %% [markdown]
+r"""
+How large was the real one? On PyTorch's `meta` device, tensors have shapes and no contents, so we
+can build it for nothing.
+"""
+
+# %%
+paper = Config(d_model=512, n_heads=8, n_layers=6, d_hidden=2048, pre_norm=False)
+with torch.device("meta"):
+    ours = nn.ModuleList([reference.make_stack(paper), reference.make_stack(paper, cross=True)])
+    pytorchs = nn.Transformer(batch_first=True)
+
+in_stacks = sum(p.numel() for p in ours.parameters())
+print(f"the two stacks                      {in_stacks:,}")
+print(f"with a tied table of 37,000 tokens  {in_stacks + 37_000 * 512:,}")
+print(f"nn.Transformer()                    {sum(p.numel() for p in pytorchs.parameters()):,}")
+
+# %% [markdown]
+r"""
+The stacks hold 44,138,496 parameters, and the one matrix that serves as both embeddings and the
+head brings that to 63,082,496. (The paper says 65 million.) PyTorch's has 44,140,544, because it
+ends each stack with a final norm, which post-norm does not need.
+
+## A translation, step by step
+
+The course comes with a small trained encoder-decoder. It learned English to French from the
+captions of photographs, and the [translation lab](labs/translation.ipynb) shows how. Its details
+differ from 2017 in the ways that 6.1 listed, but its outline is the one that you have just built.
+It offers the two halves of your `forward` separately, as `encode` and `decode`.
+
+First we **tokenize** the sentence with BPE, **embed** the tokens, and **encode** them. That happens
+once.
+"""
+
+# %%
+translator, bpe = load_checkpoint(TRANSLATOR_MODEL)
+translator.requires_grad_(False)
+
+source = torch.tensor([source_ids(bpe, "A black dog runs on the beach.")])
+source_pieces = [bpe.decode([i]) for i in source[0]]
+memory, memory_mask = translator.encode(source)
+print("tokens  ", source_pieces)
+print("embedded", tuple(translator.embedding(source).shape))
+print("memory  ", tuple(memory.shape))
+
+# %% [markdown]
+r"""
+Now there is no target to shift, so the decoder must supply its own. It begins with the **start
+token** alone. We **decode**, and the head **un-embeds** the last position's vector into logits. We
+**pick** a token, add it to the target, and go round again until we pick the **end token**. Always
+picking the likeliest is called **greedy** decoding.
+
+**Predict.** French puts most adjectives after the noun. Which English word must the decoder look at
+for its second token?
+"""
+
+# %%
+written = [bpe.start_id]
+while written[-1] != bpe.end_id and len(written) < 20:
+    logits = translator.decode(torch.tensor([written]), memory, memory_mask)
+    chances, candidates = logits[0, -1].softmax(dim=-1).topk(2)
+    best, runner_up = (repr(bpe.decode([i])) for i in candidates)
+    print(f"{bpe.decode(written):<45} next {best:<9} {chances[0]:.2f}, or {runner_up}")
+    written.append(candidates[0].item())
+
+# %% [markdown]
+r"""
+To see where it looked, we run the finished target through the decoder once more. A *hook* is a
+function that PyTorch calls whenever a module runs, and ours asks each cross-attention for its
+weights.
+"""
+
+# %%
+seen = []
+
+
+def record(attention, args, named):
+    seen.append(attention.weights(*args, **named)[0])  # (heads, target, source)
+
+
+layers = [block.cross_attention for block in translator.decoder.blocks]
+hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
+translator.decode(torch.tensor([written[:-1]]), memory, memory_mask)
+for hook in hooks:
+    hook.remove()
+
+looks = seen[-1].mean(dim=0)
+chosen = [bpe.decode([i]) for i in written[1:]]
+caption = "Cross-attention in the last layer, averaged over its heads. A row is labelled with the token that it chose."
+plots.attention_maps({"": looks}, chosen, source_pieces, caption)
+
+# %% tags=["claim"]
+strongest = [source_pieces[i].strip() for i in looks[:, :-2].argmax(dim=1)]
+assert [piece.strip() for piece in chosen[1:3]] == ["chien", "noir"]
+assert strongest[1:3] == ["dog", "black"]
+
+# %% [markdown]
+r"""
+Leave aside the last two columns, where heads tend to rest when they have nothing to look up. Among
+the words, the weight runs down the diagonal, except where it crosses over: the decoder reads `dog`
+in order to write `chien`, and then goes back to `black` for `noir`. It was never told which words
+correspond. It had only pairs of whole sentences.
+
+### Exercise 8: the translation loop
+
+Write `greedy_translate(model, source, start_id, end_id, max_tokens)` for one sentence, `source`, of
+shape `(1, time)`. Call `memory, memory_mask = model.encode(source)` once.
+`model.decode(target, memory, memory_mask)` takes ids `(1, n)` and returns logits
+`(1, n, vocabulary)`. Pick greedily until you pick `end_id` or have `max_tokens` tokens, and return
+them as a list of integers, without the start and end tokens.
+"""
+
+
+# %%
+def greedy_translate(model, source, start_id, end_id, max_tokens):
+    """Return the ids of the translation."""
+    ### BEGIN SOLUTION
+    memory, memory_mask = model.encode(source)
+    written = [start_id]
+    for _ in range(max_tokens):
+        logits = model.decode(torch.tensor([written]), memory, memory_mask)
+        best = logits[0, -1].argmax().item()
+        if best == end_id:
+            break
+        written.append(best)
+    return written[1:]
+    ### END SOLUTION
+
+
+# %%
+check("greedy_translate", greedy_translate)
+
+# %% [markdown]
+r"""
+**Predict.** The last sentence below is not the kind of thing that people write under a photograph.
+A good translation keeps `Apple`, since `pomme` is the fruit. What will ours do?
+"""
+
+# %%
+translate = my.use("greedy_translate")
+
+for sentence in [
+    "Two children are playing in the snow.",
+    "A woman in a red dress is eating an apple.",
+    "Apple company designed a great smartphone.",
+]:
+    source = torch.tensor([source_ids(bpe, sentence)])
+    print(
+        f"{sentence}\n  ->{bpe.decode(translate(translator, source, bpe.start_id, bpe.end_id, 40))}"
+    )
+print("as tokens:", [bpe.decode([i]) for i in source[0]])
+
+# %% [markdown]
+r"""
+APPLE_READING
+
+## The encoder alone
+
+Take the decoder-only model and remove its causal mask, and you have the third family. There is no
+new code to write: the reference's `EncoderOnly` is the same embedding, stack and head, and will
+even accept the same weights.
+"""
+
+# %%
+encoder_only = reference.EncoderOnly(config)
+encoder_only.load_state_dict(trained.state_dict())
+
+pair = torch.tensor([characters.encode(line) for line in ("the king is dead", "the king is deaf")])
+for name, family in {"decoder-only": trained, "encoder-only": encoder_only}.items():
+    dead, deaf = family(pair)
+    print(
+        f"{name}: the last letter reaches {((dead - deaf).abs().amax(-1) > 0).sum()} of 16 positions"
+    )
+
+# %% [markdown]
+r"""
+It would need training for its own task, of course: hide some tokens, and predict each from both
+sides. Afterwards the head is usually thrown away, and the vectors are used to classify or to
+search.
+
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Stack | Blocks in a row, and a final norm |
+| Head | The linear classifier from a vector to logits (not to be confused with an attention head) |
+| Weight tying | One matrix as both the token table and the head |
+| Source, target | The text that is given, and the text that is written |
+| Memory | The encoder's output, from which cross-attention makes its keys and values |
+| Shifting right | Putting the start token in front of the target, to make the decoder's input |
+| Greedy decoding | Always picking the likeliest next token |
+
+## Recap
+
+There is one stack. With a causal mask it is a decoder, and without one an encoder. An
+encoder-decoder has both, and a third sublayer through which the target consults the source. In
+training it predicts a whole shifted target in one pass, and in use it encodes once and then decodes
+a token at a time.
+
+<details><summary>A source has 12 tokens and a target has 9. What shape are one head's scores in each of the three attentions?</summary>
+
+12 × 12 in the encoder, 9 × 9 in the decoder's self-attention, and 9 × 12 in cross-attention.
+
+</details>
+
+<details><summary>To write 20 tokens and the end token, how often does each stack run?</summary>
+
+The encoder runs once, and the decoder 21 times.
+
+</details>
+
+<details><summary>A sentence translates well alone, and badly in a batch with longer ones. What do you suspect?</summary>
+
+The source's padding is being read. Its mask is needed in two places: the encoder's self-attention,
+and cross-attention.
+
+</details>
+
+<details><summary>Could a decoder-only model translate?</summary>
+
+Yes. Train it on the source followed by the target, as one text. Self-attention then does the work
+of cross-attention, and this is how chat models translate.
+
+</details>
+
+## Further reading
+
+- Vaswani and others, [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (2017). You can now read all of its section 3.
+- Sutskever, Vinyals and Le, [Sequence to Sequence Learning with Neural Networks](https://arxiv.org/abs/1409.3215) (2014): translation through a single state.
+- Press and Wolf, [Using the Output Embedding to Improve Language Models](https://arxiv.org/abs/1608.05859) (2016): weight tying.
+
+Save this notebook. Your model is complete, and has only ever run on borrowed weights. In
+[6.6 Training and generation](6.6_training_and_generation.ipynb), it learns its own.
+"""

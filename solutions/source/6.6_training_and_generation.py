@@ -1,0 +1,868 @@
+# %% [markdown]
+r"""
+# 6.6 Training and generation
+
+Your model has every part that it needs, and knows nothing. In this lesson you train it on
+Shakespeare, and then make it write.
+
+**You will be able to**
+
+- turn a text into batches, and a model's predictions into a loss;
+- write a training loop, and judge its result against simple baselines;
+- recognise two ways in which a low loss can mislead;
+- steer generation with temperature, top-k and top-p;
+- speed it up with a key-value cache.
+
+There are two sittings of about 90 minutes each. The first ends by saving your trained model to a
+file, and the second starts from that file. The training itself takes about two minutes. Save the
+earlier notebooks before you begin, because your parts are read from them.
+"""
+
+# %%
+from utils import begin_lesson, check
+
+my = begin_lesson("6.6", globals())
+
+# %% tags=["parameters"]
+quick = False  # True shrinks the long runs, for automatic tests
+
+# %%
+import math
+import timeit
+from collections import Counter
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from utils import generate, generate_text, load_checkpoint, save_checkpoint
+from utils.checkpoints import SHAKESPEARE_MODEL
+from utils.devices import pick_device
+from utils.model import Config, DecoderOnly, EncoderOnly
+from utils.training import validation_loss
+from utils.viz import diagrams, plots
+from utils.viz.live import LiveTraining
+
+device = pick_device()  # a GPU if one works, and otherwise the CPU
+shipped, tokenizer = load_checkpoint(SHAKESPEARE_MODEL)  # the trained model of the earlier lessons
+MY_MODEL = Path("my_shakespeare.safetensors")
+
+# %% [markdown]
+r"""
+# First sitting: training
+
+## The text is its own answer sheet
+
+Nobody has to label the data for a language model. At every place in the corpus, the right answer is
+the character that comes next. We keep the last tenth aside as the **validation** text. The model
+never trains on it, so it tells us how the model does on text that it has not seen.
+"""
+
+# %%
+text = my.shakespeare()
+tokens = torch.tensor(tokenizer.encode(text))
+cut = len(tokens) * 9 // 10
+train_tokens, validation_tokens = tokens[:cut], tokens[cut:]
+print(f"{len(train_tokens):,} characters to train on, {len(validation_tokens):,} to validate on")
+
+# %% [markdown]
+r"""
+The model reads 64 tokens at a time, so we train on **windows** cut from random places. A window
+holds one token more than the context. All but its last token are the inputs, and all but its first
+are the **targets**.
+"""
+
+# %%
+diagrams.teacher_forcing()
+
+# %% [markdown]
+r"""
+Each position predicts from the *true* text before it, whatever the model would have guessed there.
+That is called **teacher forcing**. It means that no prediction has to wait for another, and with
+the causal mask a single pass should give the same results as running the model on every prefix in
+turn.
+
+**Predict.** One pass over 64 tokens, or 64 passes over growing prefixes: how different are the
+logits, and the times?
+"""
+
+# %%
+window = train_tokens[None, :64]
+
+
+@torch.no_grad()
+def in_one_pass():
+    return shipped(window)
+
+
+@torch.no_grad()
+def prefix_by_prefix():
+    return torch.stack([shipped(window[:, :n])[:, -1] for n in range(1, 65)], dim=1)
+
+
+print("the same logits:", torch.allclose(in_one_pass(), prefix_by_prefix(), atol=1e-3))
+
+# %% tags=["varies"]
+fast, slow = (min(timeit.repeat(f, number=1, repeat=5)) for f in (in_one_pass, prefix_by_prefix))
+print(f"one pass takes {fast * 1000:.1f} ms, and is {slow / fast:.0f} times as fast")
+
+# %% tags=["claim"]
+assert slow > 2 * fast
+
+# %% [markdown]
+r"""
+The results are the same, and one pass is many times faster. This is the advantage over recurrent
+networks that made very large models practical.
+
+### Exercise 1: batches
+
+Write `get_batch(tokens, batch_size, context)`. `tokens` is a long one-dimensional tensor of ids.
+Return a tensor of shape `(batch_size, context + 1)`, each row of which is a run of consecutive
+tokens. Draw each row's start at random, independently, from all the places where a whole window
+fits, including the first and the last. Do not set a seed.
+"""
+
+
+# %%
+def get_batch(tokens, batch_size, context):
+    """Return random windows of `context + 1` tokens."""
+    ### BEGIN SOLUTION
+    starts = torch.randint(len(tokens) - context, (batch_size,))
+    return torch.stack([tokens[start : start + context + 1] for start in starts])
+    ### END SOLUTION
+
+
+# %%
+check("get_batch", get_batch)
+
+# %% [markdown]
+r"""
+## The loss
+
+In 6.1 we called $-\ln p$ the surprise of an outcome. The **loss** is the model's average surprise
+at the targets. Its usual name is **cross-entropy**:
+
+$$\text{loss} = -\frac{1}{N}\sum_{t=1}^{N} \ln p(\text{target}_t \mid \text{the tokens before it})$$
+
+If the model gives one target a probability of $\frac12$ and the next $\frac18$, the loss is
+$(\ln 2 + \ln 8)/2 = \ln 4$. It has done as well as if it had been choosing among four equal options
+each time. That number of options, $e^{\text{loss}}$, is the **perplexity**. Since the surprise
+grows without limit as $p$ nears zero, the loss punishes nothing so much as being sure and wrong.
+
+`F.cross_entropy(logits, targets)` takes logits of shape `(N, vocabulary)` and integer targets
+`(N,)`. It applies the softmax itself, and returns the mean.
+
+### Exercise 2: the next-token loss
+
+Write `next_token_loss(model, tokens)`. `tokens` is a batch of windows, `(batch, time + 1)`, and
+`model` maps ids `(batch, time)` to logits `(batch, time, vocabulary)`. Return the mean loss in nats
+over every position of every window, as a tensor that `backward()` can be called on. You may use
+`F.cross_entropy`.
+"""
+
+
+# %%
+def next_token_loss(model, tokens):
+    """Return the mean surprise, in nats, of each token given those before it."""
+    ### BEGIN SOLUTION
+    inputs, targets = tokens[:, :-1], tokens[:, 1:]
+    return F.cross_entropy(model(inputs).flatten(0, 1), targets.flatten())
+    ### END SOLUTION
+
+
+# %%
+check("next_token_loss", next_token_loss)
+
+# %% [markdown]
+r"""
+**Predict.** What should the loss of an untrained model be? It is worth working out before any
+training run, because a value far from it reveals a bug before any time is spent.
+"""
+
+# %%
+draw_batch, loss_of = my.use("get_batch", "next_token_loss")
+
+torch.manual_seed(0)
+first_loss = loss_of(DecoderOnly(Config()), validation_tokens[: 32 * 65].reshape(32, 65)).item()
+print(f"untrained: loss {first_loss:.2f}, perplexity {math.exp(first_loss):.0f}")
+print(f"uniform:   loss {math.log(65):.2f}, perplexity 65")
+
+# %% [markdown]
+r"""
+It is a little above $\ln 65$, or 4.17. Random preferences are slightly worse than none.
+
+## What counts as good?
+
+A loss means little until we know what simpler methods achieve. An **n-gram model** predicts a
+character from the $n - 1$ before it, by counting what followed them in the training text. With
+$n = 2$ it is a **bigram** model. Counts alone would give a probability of zero to anything unseen,
+and so an infinite loss. So we **smooth** them: each estimate starts from the estimate for the next
+shorter history, worth a few imaginary counts.
+"""
+
+# %%
+known, unseen = text[:cut], text[cut:]
+counts = Counter(known[i : i + n] for n in range(1, 6) for i in range(len(known) - n + 1))
+counts[""] = len(known)
+
+
+def ngram_loss(n):
+    """Return the validation loss of a smoothed n-gram model."""
+    surprise = 0.0
+    for end in range(n, len(unseen) + 1):
+        p = 1 / 65
+        for length in range(1, n + 1):  # from no history up to n - 1 characters of it
+            gram = unseen[end - length : end]
+            p = (counts[gram] + 8 * p) / (counts[gram[:-1]] + 8)
+        surprise -= math.log(p)
+    return surprise / (len(unseen) - n + 1)
+
+
+baselines = {"uniform": math.log(65), "bigram": ngram_loss(2), "5-gram": ngram_loss(5)}
+for name, loss in baselines.items():
+    print(f"{name:<8} loss {loss:.2f}, perplexity {math.exp(loss):.1f}")
+
+# %% [markdown]
+r"""
+NGRAM_READING
+
+## The training step
+
+Training repeats one step: compute the loss on a batch, find its gradient with `backward()`, and
+move every weight a little way downhill. Three refinements make that work well for Transformers.
+
+The **optimizer** decides the move. We use **AdamW**. It keeps a running average of each weight's
+gradient, which smooths out the noise between batches, and of its square, by whose root it divides.
+So every weight moves by a similar amount, roughly the learning rate at most, whether its gradient
+is large or tiny. The `betas` say how long those two averages remember. The W is **weight decay**,
+which shrinks every weight slightly at each step.
+
+**Clipping** guards against the odd batch with a huge gradient. If all the gradients together, taken
+as one vector, are longer than 1, they are scaled down to that length.
+
+The **schedule** changes the learning rate as we go. It warms up, for the reason that you measured
+in 6.4. Then it decays, because large steps make fast progress but keep jumping over the bottom of
+the valley, and small ones let the model settle.
+
+### Exercise 3: the schedule
+
+Write `learning_rate(step, peak, warmup, total)`, for whole numbers with `0 <= warmup <= total`.
+Steps count from 0.
+
+| When | The rate is |
+| --- | --- |
+| `step < warmup` | `peak * step / warmup` |
+| `warmup <= step < total` | $\text{peak} \cdot \frac{1 + \cos(\pi f)}{2}$, where $f$ is the fraction of the way from `warmup` to `total` |
+| `step >= total` | 0 |
+
+It must work with no warm-up, and with a warm-up as long as the run.
+"""
+
+
+# %%
+def learning_rate(step, peak, warmup, total):
+    """Return the rate for this step: up in a line, then down along a cosine."""
+    ### BEGIN SOLUTION
+    if step >= total:
+        return 0.0
+    if step < warmup:
+        return peak * step / warmup
+    done = (step - warmup) / (total - warmup)
+    return peak * (1 + math.cos(math.pi * done)) / 2
+    ### END SOLUTION
+
+
+# %%
+check("learning_rate", learning_rate)
+
+# %%
+rate_at = my.use("learning_rate")
+
+rates = [rate_at(step, 0.015, 320, 1600) for step in range(1600)]
+caption = "Our schedule: a fifth of the run to warm up, and the rest to come down."
+plots.curves(range(1600), {"": {"rate": rates}}, "step", "learning rate", caption)
+
+# %% [markdown]
+r"""
+### Exercise 4: one training step
+
+Write `train_step(model, optimizer, tokens, lr)`. It updates the model once, on the batch `tokens`,
+at the learning rate `lr`, with the gradients clipped to a length of 1. It returns the loss from
+before the update, as a Python float. Here are the pieces, in no particular order:
+
+- `optimizer.step()` moves the weights, using their gradients;
+- `loss.backward()` *adds* this batch's gradients to whatever is there;
+- each dictionary in the list `optimizer.param_groups` holds a learning rate under `"lr"`;
+- `nn.utils.clip_grad_norm_(model.parameters(), 1.0)` clips;
+- your `next_token_loss` gives the loss;
+- `optimizer.zero_grad()` clears the gradients.
+"""
+
+
+# %%
+def train_step(model, optimizer, tokens, lr):
+    """Update the model on one batch, and return the loss."""
+    ### BEGIN SOLUTION
+    for group in optimizer.param_groups:
+        group["lr"] = lr
+    loss = next_token_loss(model, tokens)
+    optimizer.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    return loss.item()
+    ### END SOLUTION
+
+
+# %%
+check("train_step", train_step)
+
+# %% [markdown]
+r"""
+The loop around it is short. It is a generator, which pauses eight times along the way so that we
+can look at the model.
+"""
+
+# %%
+take_step = my.use("train_step")
+
+
+def training(model, tokens, steps, peak=0.015):
+    """Train `model`, yielding the losses so far after each eighth of the run."""
+    optimizer = torch.optim.AdamW(
+        model.parameters(), betas=(0.8, 0.99), weight_decay=0.1, fused=True
+    )
+    losses = []
+    for step in range(steps):
+        batch = draw_batch(tokens, 24, model.config.context).to(device)
+        losses.append(take_step(model, optimizer, batch, rate_at(step, peak, steps // 5, steps)))
+        if len(losses) % (steps // 8) == 0:
+            yield losses
+
+
+# %% [markdown]
+r"""
+## Train your own model
+
+`my.model` assembles the decoder exactly as you did in 6.5, from your saved answers. The table shows
+whose each part is. It first tries them in one training step, and if a part is right but far too
+slow to train with, such as attention written with loops, it uses the reference there and tells you.
+"""
+
+# %%
+torch.manual_seed(0)
+model = my.model(Config(), device)
+print(f"{sum(p.numel() for p in model.parameters()):,} parameters")
+
+# %% [markdown]
+r"""
+We take 1,600 steps, each on 24 windows. That shows the model every character of the training text
+two or three times.
+
+**Predict.** In which order will it learn these: real words, spaces at sensible intervals, speakers'
+names in capitals, grammar? Watch the sample change.
+"""
+
+# %% tags=["varies"]
+steps = 8 if quick else 1600
+live = LiveTraining(steps, levels=baselines)
+for losses in training(model, train_tokens, steps):
+    sample = generate_text(
+        model, tokenizer, "ROMEO:\n", 10 if quick else 160, temperature=0.8, seed=0
+    )
+    live.update(losses, validation_loss(model, validation_tokens[:20_000], 64), sample)
+
+final_loss = validation_loss(model, validation_tokens, 64)
+print(f"loss on the whole validation text {final_loss:.3f}, perplexity {math.exp(final_loss):.1f}")
+print(f"loss on the last training batches {sum(losses[-50:]) / len(losses[-50:]):.3f}")
+
+# %% tags=["claim"]
+if not quick:
+    assert final_loss <= 1.70
+    assert sum(losses[-50:]) / 50 < final_loss
+
+# %% [markdown]
+r"""
+TRAINING_READING
+
+Let us keep the result. A **checkpoint** is a file with the weights, the sizes and the tokenizer:
+all that is needed to use the model again. Running this cell again replaces the file.
+"""
+
+# %%
+save_checkpoint(MY_MODEL, model, tokenizer)
+print("saved", MY_MODEL)
+
+# %% [markdown] facts="0.978"
+r"""
+In 6.1, the last vectors of `good lord` and `evil lord` drifted apart a little as they passed
+through the untrained blocks, to a cosine of 0.978. What has training made of that path?
+"""
+
+# %% tags=["varies"]
+causal_mask = my.use("causal_mask")
+
+x = model.embedding(
+    torch.tensor([tokenizer.encode("good lord"), tokenizer.encode("evil lord")]).to(device)
+)
+cosines = [F.cosine_similarity(*x[:, -1], dim=0).item()]
+for block in model.stack.blocks:
+    x = block(x, mask=causal_mask(9).to(device))
+    cosines.append(F.cosine_similarity(*x[:, -1], dim=0).item())
+print("before and after each block:", "  ".join(f"{cosine:.3f}" for cosine in cosines))
+
+# %% tags=["claim"]
+if not quick:
+    assert cosines[0] > 0.9999 > cosines[-1] > 0.8
+
+# %% [markdown]
+r"""
+The two still part company, and they still end up alike, with a cosine above 0.8. Did you expect
+training to drive them far apart? The vector's only job is to predict the next character, and much
+the same things follow `lord` whichever kind he is. A model keeps the context that lowers its loss,
+and for one this small that is mostly the last few letters.
+
+## Two ways to fool yourself
+
+**Take the mask away.** We train a small model that differs from a decoder in one respect: it has no
+causal mask.
+
+**Predict.** What happens to its loss, and to its writing?
+"""
+
+# %% tags=["varies"]
+torch.manual_seed(0)
+cheat = EncoderOnly(Config(context=16, n_layers=1)).to(device)
+*_, cheat_losses = training(cheat, train_tokens, 8 if quick else 400)
+cheat_loss = validation_loss(cheat, validation_tokens[:20_000], 16)
+
+ids = torch.tensor([tokenizer.encode("ROMEO:\nWhat light")], device=device)
+for _ in range(120):
+    chances = cheat(ids[:, -16:])[:, -1].softmax(dim=-1)
+    ids = torch.cat([ids, torch.multinomial(chances, 1)], dim=1)
+print(f"validation loss {cheat_loss:.2f}\n\n{tokenizer.decode(ids[0])}")
+
+# %% tags=["claim"]
+if not quick:
+    assert cheat_loss < 0.4
+
+# %% [markdown]
+r"""
+In a few seconds its loss is below 0.4, far better than your model's, and on the validation text
+too. Yet it writes nonsense. It has learned to read each target from the next position. Only the
+last position of a window cannot do that, and the last position is the one that writing uses. When a
+loss looks too good, look for a leak, and always read some samples.
+
+**Give it too little text.** Now the mask is back, but we train on only 3,000 characters.
+"""
+
+# %% tags=["varies"]
+torch.manual_seed(0)
+crammer = DecoderOnly(Config(context=32, n_layers=2)).to(device)
+scrap, curves, at = train_tokens[:3000], {"its 3,000 characters": [], "validation": []}, []
+for so_far in training(crammer, scrap, 8 if quick else 240):
+    at.append(len(so_far))
+    for curve, part in zip(curves.values(), (scrap, validation_tokens[:3000]), strict=True):
+        curve.append(validation_loss(crammer, part, 32))
+
+caption = "Overfitting: better and better on the training text, and worse on everything else."
+plots.curves(at, {"": curves}, "step", "loss (nats a character)", caption)
+
+# %% tags=["claim"]
+if not quick:
+    assert curves["its 3,000 characters"][-1] < 1
+    assert curves["validation"][-1] > min(curves["validation"]) + 0.5
+
+# %% [markdown]
+r"""
+The training loss falls below 1 while the validation loss turns round and climbs. The model is
+learning its scrap by heart, which is **overfitting**. More text is the best cure, and dropout,
+weight decay and stopping early all help. The training loss alone would never have told you.
+
+# Second sitting: generation
+
+If you have restarted the kernel, run the first three code cells of this notebook and then go on
+from here. The next cell reopens your checkpoint. A checkpoint holds weights and no code, so from
+here on **your weights run in the reference's parts**, which have the same names and compute the
+same thing.
+"""
+
+# %%
+if MY_MODEL.exists():
+    writer, _ = load_checkpoint(MY_MODEL)
+    print("Using the weights that you trained.")
+else:
+    writer = shipped
+    print(f"There is no {MY_MODEL} yet, so the course's own weights stand in.")
+attention = my.use("attention")
+
+# %% [markdown]
+r"""
+## The loop
+
+Writing cannot use teacher forcing, because there is no true text to read. The model predicts one
+token, we choose one, and the choice becomes part of the next input. A model that is fed its own
+output in this way is **autoregressive**.
+
+There is one complication. The position table has 64 rows, so when the text outgrows the context we
+show the model only its most recent tokens. It forgets the rest completely.
+
+### Exercise 5: the generation loop
+
+Write `generate_tokens(model, ids, n_tokens, context, pick)`. `ids` holds prompts, `(batch, time)`,
+possibly longer than the context. At each of `n_tokens` steps, run the model on the last `context`
+tokens, or on all of them if there are fewer. Give the last position's logits,
+`(batch, vocabulary)`, to the function `pick`, which returns the chosen ids, `(batch, 1)`. Return
+the whole prompts followed by the new tokens, `(batch, time + n_tokens)`.
+"""
+
+
+# %%
+@torch.no_grad()  # nothing is being trained, so PyTorch need not record the steps
+def generate_tokens(model, ids, n_tokens, context, pick):
+    """Return `ids` with `n_tokens` more tokens, each chosen by `pick`."""
+    ### BEGIN SOLUTION
+    for _ in range(n_tokens):
+        logits = model(ids[:, -context:])[:, -1]
+        ids = torch.cat([ids, pick(logits)], dim=1)
+    return ids
+    ### END SOLUTION
+
+
+# %%
+check("generate_tokens", generate_tokens)
+
+# %% [markdown]
+r"""
+**Predict.** The obvious `pick` is the greedy one of 6.5: always take the likeliest character. Will
+that give the model's best writing? We try it on the course's own weights, so that everyone sees the
+same thing.
+"""
+
+# %%
+run_loop = my.use("generate_tokens")
+
+
+def write(model, pick, n_tokens=200, prompt="ROMEO:\n"):
+    torch.manual_seed(0)
+    ids = run_loop(model, torch.tensor([tokenizer.encode(prompt)]), n_tokens, 64, pick)
+    return tokenizer.decode(ids[0])
+
+
+print(write(shipped, lambda logits: logits.argmax(dim=-1, keepdim=True)))
+
+# %% [markdown]
+r"""
+It goes round in circles. Each choice is the safest available, the safest continuation of a common
+phrase is another common phrase, and once the window repeats, so must everything after it. Greedy
+decoding suits translation, where the source pins the answer down. Real text is full of mild
+surprises, and to imitate it we must **sample**: draw each token at random, by its probability.
+
+## Temperature and top-k
+
+Pure sampling has the opposite fault. The many unlikely characters add up to a real chance, and one
+bad draw can derail a word. Two controls lie between the extremes.
+
+The **temperature** $T$ divides the logits before the softmax:
+$p = \text{softmax}(\text{logits}/T)$. Take two tokens with odds of 3 to 1. At $T = \frac12$ their
+logits are twice as far apart, and the odds become 9 to 1. At $T = 2$ they become $\sqrt3$ to 1. As
+$T$ nears 0, sampling becomes greedy.
+
+**Top-k** keeps only the $k$ likeliest tokens, by setting the other logits to $-\infty$.
+
+### Exercise 6: find the bug
+
+`sampling_probabilities(logits, temperature, k)` should return the distribution to draw from,
+`(batch, vocabulary)`, after top-k and a positive temperature. There are no ties, and `k` is at most
+the size of the vocabulary. With the version below, the temperature makes no difference at all. Mend
+it.
+"""
+
+
+# %%
+def sampling_probabilities(logits, temperature, k):
+    """Return the probabilities of the k likeliest tokens at this temperature, and 0 elsewhere."""
+    kth_best = logits.topk(k, dim=-1).values[:, -1:]
+    kept = logits.masked_fill(logits < kth_best, -math.inf)
+    ### BEGIN SOLUTION
+    ### BUG: chances = kept.softmax(dim=-1) / temperature
+    ### BUG: return chances / chances.sum(dim=-1, keepdim=True)
+    return (kept / temperature).softmax(dim=-1)
+    ### END SOLUTION
+
+
+# %%
+check("sampling_probabilities", sampling_probabilities)
+
+# %%
+reshape = my.use("sampling_probabilities")
+
+
+def logits_after(prompt):
+    return shipped(torch.tensor([tokenizer.encode(prompt)]))[:, -1].detach()
+
+
+logits = logits_after("ROMEO:\nI will not ")
+panels = {f"temperature {t}": reshape(logits, t, 65)[0] for t in (0.4, 1.0, 2.0)}
+caption = "The character after “I will not ”. Temperature changes the odds, but never the order."
+plots.token_bars(panels, tokenizer.symbols, caption)
+
+# %% tags=["varies"]
+for t in (0.4, 0.8, 2.0):
+    sample = write(writer, lambda logits, t=t: torch.multinomial(reshape(logits, t, 65), 1), 150)
+    print(f"--- temperature {t}\n{sample}\n")
+
+# %% [markdown]
+r"""
+That is your model writing. When cold, it spells well and has little to say. When hot, it invents
+words and loses the shape of the verse. Somewhere a little below 1 usually reads best.
+
+## Top-p
+
+No single $k$ suits every moment. In the middle of a name one character is right, and at the start
+of a word twenty are reasonable. **Top-p**, also called nucleus sampling, lets the model's own
+confidence decide. Sort the tokens from the likeliest down, and keep just enough of them for their
+probabilities to reach $p$.
+
+With probabilities of 50%, 30%, 15% and 5%, and $p$ at 90%, the running totals are 50, 80 and 95.
+The third token is the one that reaches $p$, so three are kept.
+
+### Exercise 7: top-p
+
+Write `top_p_filter(logits, p)`, for logits `(batch, vocabulary)` and `p` above 0 and at most 1. In
+each row, keep the likeliest tokens up to *and including* the one whose running total reaches `p`,
+so the best token always stays. Return a new tensor in which the kept logits are unchanged and in
+their original places, and the rest are `-inf`. There are no ties.
+
+Two methods will help. `x.sort(dim=-1, descending=True)` returns the sorted values and the place
+that each came from, and `x.cumsum(dim=-1)` returns running totals.
+"""
+
+
+# %%
+def top_p_filter(logits, p):
+    """Return `logits` with -inf for every token outside the top p of its row."""
+    ### BEGIN SOLUTION
+    ranked, order = logits.softmax(dim=-1).sort(dim=-1, descending=True)
+    reached_before = ranked.cumsum(dim=-1) - ranked >= p
+    drop = reached_before.scatter(-1, order, reached_before)  # back in the vocabulary's order
+    return logits.masked_fill(drop, -math.inf)
+    ### END SOLUTION
+
+
+# %%
+check("top_p_filter", top_p_filter)
+
+# %%
+nucleus = my.use("top_p_filter")
+
+for prompt in ["KING RICHAR", "ROMEO:\nI will not "]:
+    kept = nucleus(logits_after(prompt), 0.9)[0].isfinite().nonzero().flatten()
+    print(f"after {prompt!r}, top-p at 0.9 keeps {len(kept)}: {tokenizer.decode(kept)!r}")
+
+# %% [markdown]
+r"""
+The same setting keeps one character where the model is sure, and many where it is not.
+
+## The key-value cache
+
+Our loop is wasteful. To write one more token it runs the model on the whole window, and throws away
+every position's result but the last. Under the causal mask a token never sees what comes after it,
+so the earlier tokens' vectors come out exactly as they did one step ago.
+
+What does the new token need from them? Only their keys and values, in each layer. So we keep those
+in a **cache**, and run the model on the new token alone. It adds its own key and value, and its one
+query attends to all of them.
+"""
+
+# %%
+diagrams.cache()
+
+# %% [markdown]
+r"""
+Without a cache, step $t$ computes $t^2$ scores, so writing $n$ tokens costs attention in the order
+of $n^3$ in all. With one, step $t$ computes $t$ scores, and the total is in the order of $n^2$.
+
+Several tokens may arrive together, as a prompt does. Each must then be kept from seeing the ones
+after it. With 2 tokens in the cache and 3 new ones, the mask is the *bottom* three rows of a 5 × 5
+causal mask.
+
+### Exercise 8: one cached step
+
+Write `cached_attention(q, k, v, cache, rotate=None)`. `q`, `k` and `v` belong to the new tokens:
+`(batch, heads, new, d)`. `cache` is a pair `(keys, values)` for the earlier tokens,
+`(batch, heads, past, d)`, and `past` may be 0. Each new token attends to all the earlier tokens,
+old and new, and to itself. You may call `attention`, from 6.3.
+
+Return `output, (keys, values)`, where the new cache holds the old tokens followed by the new ones.
+
+For a model with rotary positions, `rotate(x, positions)` is given: it stamps vectors with their
+positions, like `rope`. In that case apply it first to the new queries and keys, which stand at
+positions `past`, `past + 1` and so on. The cache keeps keys as they are after rotation.
+"""
+
+
+# %%
+def cached_attention(q, k, v, cache, rotate=None):
+    """Attend from the new tokens to everything so far. Return the output and the new cache."""
+    ### BEGIN SOLUTION
+    old_k, old_v = cache
+    past, new = old_k.shape[-2], q.shape[-2]
+    if rotate is not None:
+        positions = torch.arange(past, past + new)
+        q, k = rotate(q, positions), rotate(k, positions)
+    k, v = torch.cat([old_k, k], dim=-2), torch.cat([old_v, v], dim=-2)
+    mask = torch.ones(new, past + new, dtype=torch.bool).tril(diagonal=past)
+    output, _ = attention(q, k, v, mask)
+    return output, (k, v)
+    ### END SOLUTION
+
+
+# %%
+check("cached_attention", cached_attention)
+
+# %% [markdown]
+r"""
+The reference's `generate` keeps such a cache for every layer. It runs the reference's attention, on
+your weights. A cache is only a saving, so the tokens must be the same with it and without.
+"""
+
+# %%
+prompt = torch.tensor([tokenizer.encode("ROMEO:\n")])
+cached, uncached = (generate(writer, prompt, 50, seed=0, use_cache=use) for use in (True, False))
+print("the same tokens:", torch.equal(cached, uncached))
+
+# %% [markdown]
+r"""
+With a context of 64 there is little to save, so we time it on an untrained model with a longer one.
+
+**Predict.** How will the time for one token change as the text grows, in each case?
+"""
+
+# %% tags=["varies"]
+roomy = DecoderOnly(Config(context=512, d_model=128, d_hidden=512)).eval()
+lengths = [5, 10] if quick else [50, 100, 200, 400]
+seconds = {
+    name: [
+        timeit.timeit(lambda n=n, use=use: generate(roomy, prompt, n, use_cache=use), number=1)
+        for n in lengths
+    ]
+    for name, use in {"without a cache": False, "with a cache": True}.items()
+}
+speed_up = seconds["without a cache"][-1] / seconds["with a cache"][-1]
+caption = f"For {lengths[-1]} tokens, the cache makes writing {speed_up:.1f} times as fast."
+plots.curves(lengths, {"": seconds}, "tokens written", "seconds", caption)
+
+# %% tags=["claim"]
+assert quick or speed_up > 1
+
+# %% [markdown]
+r"""
+With the cache, each token costs about the same, and the line is nearly straight. Without it, each
+costs more than the last. An encoder-decoder saves even more: its memory never changes, so each
+layer's cross-attention keys and values are projected once for the whole sentence.
+
+There is a limit. When the text outgrows the context and the window slides, it is tempting to drop
+the oldest entry from the cache and carry on. But every remaining token has moved to a new position,
+and has lost a token from its past. Are its cached keys still right?
+"""
+
+# %%
+causal_mask = my.use("causal_mask")
+
+
+def second_layer_keys(ids):
+    first, second = shipped.stack.blocks[:2]
+    x = first(shipped.embedding(ids), mask=causal_mask(64))
+    return second.attention.key(second.norm1(x))
+
+
+passage = torch.tensor(
+    [tokenizer.encode("Now is the winter of our discontent\nMade glorious summer by this sun")]
+)
+kept, fresh = second_layer_keys(passage[:, :64])[:, 1:], second_layer_keys(passage[:, 1:65])[:, :-1]
+print("the kept keys equal freshly computed ones:", torch.allclose(kept, fresh, atol=1e-2))
+
+# %% [markdown]
+r"""
+They are not. A rolling cache computes something other than what this model was trained on, so past
+the context `generate` crops the text and recomputes, as your loop does.
+
+## Your own text
+
+Nothing here is particular to Shakespeare. Any UTF-8 text file will do, and a few hundred kilobytes
+or more works best. In a terminal (File → New → Terminal), these commands run this lesson's recipe,
+with a vocabulary made from your text, and then write:
+
+```
+course train --preset lesson --text my_text.txt --out my_text.safetensors
+course generate --model my_text.safetensors --prompt "The"
+```
+
+`load_checkpoint` opens the result in a notebook. And
+`course generate --model my_shakespeare.safetensors --prompt "ROMEO:"` runs the model that you
+trained today. Let us give it the last word.
+"""
+
+# %% tags=["varies"]
+print(generate_text(writer, tokenizer, "JULIET:\n", 400, temperature=0.8, top_p=0.95, seed=1))
+
+# %% [markdown]
+r"""
+## Key terms
+
+| Term | Meaning |
+| --- | --- |
+| Teacher forcing | Training each position on the true text before it |
+| Cross-entropy, perplexity | The average surprise at the targets, and its exponential |
+| Validation text | Text that is kept out of training, to measure on |
+| AdamW, clipping, schedule | How a step is sized, limited, and varied over the run |
+| Overfitting | Improving on the training text at the cost of other text |
+| Temperature, top-k, top-p | Ways to sharpen or trim the distribution before drawing from it |
+| Key-value cache | The earlier tokens' keys and values, kept so that each token is processed once |
+
+## Recap
+
+Training lowers the model's surprise at the next token, at every position of a window at once. A
+loss is only meaningful on unseen text, beside a baseline, and with the future hidden. Generation
+feeds the model its own choices. How those are made matters a great deal, and a cache makes them
+cheap. The largest language models are first trained in this same way, with more of everything.
+
+<details><summary>A fresh model with a vocabulary of 1,000 starts at a loss of 40. What do you suspect?</summary>
+
+It should start near the log of its vocabulary size, about 7. Either the loss is a sum, or the
+logits are far too large, as with the tied weights of 6.5.
+
+</details>
+
+<details><summary>Can you compare the loss of a character model with that of a BPE model?</summary>
+
+Not directly, since one is for each character and the other for each token. Add up the surprise over
+the same text, and divide both totals by its length in characters.
+
+</details>
+
+<details><summary>Which settings make sampling greedy?</summary>
+
+A temperature near 0, a top-k of 1, or a top-p near 0.
+
+</details>
+
+<details><summary>Why does the cache hold no queries?</summary>
+
+A query is used once, to compute its own token's output. Keys and values are read by every later
+token.
+
+</details>
+
+## Further reading
+
+- Loshchilov and Hutter, [Decoupled Weight Decay Regularization](https://arxiv.org/abs/1711.05101) (2017): AdamW.
+- Holtzman and others, [The Curious Case of Neural Text Degeneration](https://arxiv.org/abs/1904.09751) (2019): why greedy text repeats, and top-p.
+- Kaplan and others, [Scaling Laws for Neural Language Models](https://arxiv.org/abs/2001.08361) (2020): what more of everything buys.
+
+You have built a Transformer and taught it to write. `course progress` shows any exercises that are
+left, and `utils/attention.py`, `block.py` and `model.py` should now read like your own code. For
+more, the [translation lab](labs/translation.ipynb) trains the encoder-decoder.
+"""

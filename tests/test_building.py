@@ -1,0 +1,145 @@
+"""The generated notebooks, and the builder that keeps them true."""
+
+import re
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from utils.classroom import building
+from utils.classroom.building import build, find_notebooks, require_current
+from utils.classroom.notebooks import read_source
+from utils.exercises.catalogue import exercises_of
+
+each_notebook = pytest.mark.parametrize("notebook", find_notebooks([]), ids=lambda n: n.name)
+REGION = re.compile(r"### BEGIN SOLUTION\n(.*?)### END SOLUTION", re.S)
+
+
+def cells(path, kind):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == kind]
+
+
+@each_notebook
+def test_it_is_current_and_its_numbers_are_held(notebook):
+    require_current([notebook.name])
+    assert notebook.is_current()
+
+
+@each_notebook
+def test_no_solution_leaks_into_the_lesson(notebook):
+    lesson = {cell.id: cell for cell in cells(notebook.lesson, "code")}
+    solved = [cell for cell in read_source(notebook.source) if REGION.search(cell.source)]
+    assert len(solved) == len(exercises_of(notebook.name.partition("_")[0]))
+    for cell in solved:
+        answer = {line.strip() for line in "".join(REGION.findall(cell.source)).splitlines()}
+        planted = set(re.findall("### BUG: (.*)", cell.source))
+        given = {line.strip() for line in lesson[cell.id].source.splitlines()}
+        assert not (answer - planted - {""}) & given
+    assert not any(cell.outputs or cell.execution_count for cell in lesson.values())
+    assert not re.search("SOLUTION|BUG|The bug was", notebook.lesson.read_text(encoding="utf-8"))
+
+
+@each_notebook
+def test_every_exercise_passes_and_links_to_its_solution(notebook):
+    stored = notebook.solution.read_text(encoding="utf-8")
+    prose = "\n".join(cell.source for cell in cells(notebook.lesson, "markdown"))
+    anchors = {h.replace(" ", "-") for h in re.findall(r"^### (Exercise .*)", prose, re.M)}
+    for exercise in exercises_of(notebook.name.partition("_")[0]):
+        assert f"✓ Passed: {exercise.id}" in stored
+        link = re.search(rf'hint\("{exercise.id}"\).*\]\((.*)#(.*)\)', prose)
+        assert (notebook.lesson.parent / link[1]).resolve() == notebook.solution
+        anchors.remove(link[2])
+    for target in re.findall(r"\]\((?!https://)([^)#]+)", prose):
+        assert (notebook.lesson.parent / target).exists()
+
+
+@each_notebook
+def test_stored_outputs_are_small_and_hold_nothing_local(notebook):
+    stored = notebook.solution.read_text(encoding="utf-8")
+    assert len(stored.encode()) < 1_000_000
+    assert str(notebook.root) not in stored and sys.prefix not in stored
+    for cell in cells(notebook.solution, "code"):
+        assert cell.execution_count  # without one, nbval compares nothing
+        for output in cell.outputs:
+            assert output.get("name") != "stderr" and output.output_type != "error"
+            if "image/png" in output.get("data", {}):
+                assert output.metadata["image/png"]["alt"]
+
+
+@pytest.mark.parametrize("notebook", find_notebooks(["6."]), ids=lambda n: n.name)
+def test_a_lesson_has_its_parts(notebook):
+    prose = "\n".join(cell.source for cell in cells(notebook.lesson, "markdown"))
+    for part in ("You will be able to", "**Predict.**", "## Key terms", "## Recap", "<details>"):
+        assert part in prose
+    exercises = exercises_of(notebook.name[:3])
+    assert 5 <= len(exercises) <= 8
+    assert sum(exercise.planted is not None for exercise in exercises) == 1
+    assert max(len(cell.source.splitlines()) for cell in cells(notebook.lesson, "code")) < 25
+
+
+SOURCE = """\
+# %% [markdown]
+# An eighth is 0.125.
+
+# %%
+def eighth():
+    ### BEGIN SOLUTION
+    return 1 / 8
+    ### END SOLUTION
+
+# %% tags=["claim"]
+print(eighth())
+"""
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr(building, "SHA256", {})  # this notebook reads no data
+    path = tmp_path / "solutions" / "source" / "toy.py"
+    path.parent.mkdir(parents=True)
+    path.write_text(SOURCE)
+    return path
+
+
+def edit(path: Path, old, new):
+    path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+
+
+@pytest.mark.notebook
+def test_building_executes_only_changed_code_and_catches_drift(source, tmp_path, monkeypatch):
+    assert build([], tmp_path) == ["toy"]
+    assert build([], tmp_path) == []
+    (stub,) = cells(tmp_path / "lessons" / "toy.ipynb", "code")
+    assert stub.source.endswith("raise NotImplementedError")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(building, "_execute", None)
+        for path in (source, tmp_path / "lessons" / "toy.ipynb"):
+            edit(path, "eighth is", "eighth really is" if path == source else "")
+            edit(path, "YOUR CODE", "MY CODE")
+            with pytest.raises(ValueError, match="Out of date: toy"):
+                require_current([], tmp_path)
+            assert build([], tmp_path) == ["toy"]
+
+    edit(source, "1 / 8", "1 / 16")
+    with pytest.raises(ValueError, match=r"quotes 0\.125, which its run does not show"):
+        build([], tmp_path)
+    with pytest.raises(ValueError, match=r"quotes 0\.125"):
+        require_current([], tmp_path)
+
+    edit(source, "1 / 16", "1 / 8")
+    edit(source, '"claim"', '"varies"')  # an output that nbval ignores holds nothing
+    with pytest.raises(ValueError, match=r"quotes 0\.125"):
+        build([], tmp_path)
+
+
+def test_an_unmatched_marker_is_refused(source):
+    edit(source, "### END SOLUTION", "### END SOLUTON")
+    with pytest.raises(ValueError, match="unmatched marker"):
+        read_source(source)
+
+
+def test_an_unknown_name_lists_the_notebooks():
+    with pytest.raises(ValueError, match="no notebook '7.1'.*6.1_architecture"):
+        find_notebooks(["7.1"])

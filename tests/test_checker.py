@@ -1,0 +1,133 @@
+"""What a verdict shows, and what checking leaves alone."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from utils import check, hint
+from utils.exercises.catalogue import all_exercises, find_exercise
+from utils.exercises.judging import judge
+
+
+def attention(q, k, v, mask=None):
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    weights = (scores if mask is None else scores.masked_fill(~mask, -1e9)).softmax(-1)
+    return weights @ v, weights
+
+
+def test_the_catalogue_is_well_formed():
+    exercises = list(all_exercises())
+    assert (
+        len({e.id for e in exercises}) == len({e.name for e in exercises}) == len(exercises) >= 36
+    )
+    assert len({mistake.id for e in exercises for mistake in e.mistakes}) >= 100
+    for exercise in exercises:
+        assert len({mistake.id for mistake in exercise.mistakes}) == len(exercise.mistakes)
+        assert len(set(exercise.hints)) == 3
+
+
+@pytest.mark.parametrize("exercise", all_exercises(), ids=lambda exercise: exercise.id)
+def test_the_reference_itself_is_not_an_answer(exercise):
+    assert check(exercise.id, exercise.reference).mistake == "calls_builtin"
+
+
+def test_an_exception_is_shown_at_the_learners_line_with_its_shapes():
+    def split_heads(x, n_heads):
+        doubled = torch.cat([x, x])
+        return doubled @ doubled
+
+    message = check("split_heads", split_heads).message
+    assert "In split_heads, line" in message and "return doubled @ doubled" in message
+    assert "x (1, 3, 4), doubled (2, 3, 4)" in message and "RuntimeError" in message
+
+
+def test_an_unknown_mistake_is_shown_on_the_smallest_input():
+    verdict = check("causal_mask", lambda n: torch.eye(n, dtype=torch.bool))
+    assert (verdict.passed, verdict.mistake) == (False, None)
+    assert "n = 2" in verdict.message
+    assert "yours:    [[True, False], [False, True]]" in verdict.message
+    assert "expected: [[True, False], [True, True]]" in verdict.message
+
+
+def test_printing_is_quiet_unless_it_helps(capsys):
+    verdict = check("causal_mask", lambda n: print("n is", n))
+    assert "Your code printed:\n  n is 1" in verdict.message
+    assert capsys.readouterr().out == ""
+
+
+def test_markup_stays_text_on_the_card():
+    def entropy(p):
+        raise ValueError("<script>alert(1)</script>")
+
+    card = check("entropy", entropy)._repr_html_()
+    assert "<script>" not in card and "&lt;script&gt;" in card
+
+
+def test_random_states_are_left_alone():
+    def noisy(*inputs):
+        torch.manual_seed(random.randrange(99) + np.random.randint(9))
+        return attention(*inputs)
+
+    def draws(interruption):
+        torch.manual_seed(5), random.seed(5), np.random.seed(5)
+        interruption()
+        return torch.rand(1).item(), random.random(), np.random.rand()
+
+    assert draws(lambda: check("attention", noisy)) == draws(lambda: None)
+
+
+def test_the_learners_settings_do_not_change_a_verdict():
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            assert check("attention", attention).passed
+            assert torch.is_inference_mode_enabled()
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_interrupt_stops_a_check():
+    def interrupted(n):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        check("causal_mask", interrupted)
+
+
+def test_a_time_limit_ends_a_loop_that_catches_exceptions():
+    def stubborn(n):
+        while True:
+            try:
+                torch.ones(n) / 0
+            except Exception:
+                continue
+
+    assert judge(find_exercise("causal_mask"), stubborn, limit=0.05).mistake == "endless_loop"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("atention", "attention"),
+        ("MultiHeadAttention", "multi_head_attention"),
+        ("top_p", "top_p_filter"),
+    ],
+)
+def test_an_unknown_id_suggests_the_nearest(typed, meant):
+    for ask in (lambda: check(typed, attention), lambda: hint(typed)):
+        with pytest.raises(ValueError, match=f"Did you mean '{meant}'"):
+            ask()
+
+
+def test_hints_go_in_three_steps():
+    hints = find_exercise("rope").hints
+    shown = [hint("rope", 1), hint("rope"), hint("rope"), hint("rope")]
+    assert [hints[step] in card.text for step, card in zip((0, 1, 2, 2), shown, strict=True)] == [
+        True
+    ] * 4
+    with pytest.raises(ValueError, match="1, 2 and 3"):
+        hint("rope", 4)

@@ -1,0 +1,109 @@
+"""Reading answers out of saved notebooks."""
+
+import os
+
+import pytest
+from notebook_helpers import write_notebook
+
+from utils.exercises.answers import Answers, Folder
+from utils.exercises.catalogue import find_exercise
+from utils.exercises.loader import load_answers
+
+OPENING = 'my = begin_lesson("6.1", globals())\nimport torch'
+RIGHT = "def causal_mask(n):\n    return torch.ones(n, n).tril().bool()"
+WRONG = RIGHT.replace("tril", "triu")
+
+
+def verdict(*cells, exercise="causal_mask"):
+    saved = load_answers([OPENING, *cells], [find_exercise(exercise).name], "test")
+    return Answers(lambda lesson: saved, limit=0.3).part(find_exercise(exercise)).verdict
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [WRONG, RIGHT],
+        ["causal_mask = lambda n: torch.ones(n, n).tril() > 0"],
+        ["def grid(n):\n    return torch.ones(n, n)", "causal_mask = lambda n: grid(n).tril() > 0"],
+        ["causal_mask = lambda n: grid(n).tril() > 0", "def grid(n):\n    return torch.ones(n, n)"],
+        [
+            "import math\nONE = math.exp(0)",
+            "causal_mask = lambda n: torch.ones(n, n).tril() == ONE",
+        ],
+        ["A, B = 1, 0\nA += 1", "causal_mask = lambda n: torch.ones(n, n).tril(B) * 2 == A"],
+        ["from numpy import *", "causal_mask = lambda n: torch.from_numpy(tri(n) > 0)"],
+        ["def make():\n    return lambda n: torch.ones(n, n).tril() > 0\ncausal_mask = make()"],
+        [
+            "from functools import partial\ndef f(n, k):\n    return torch.ones(n, n).tril(k) > 0",
+            "causal_mask = partial(f, k=0)",
+        ],
+        [RIGHT.replace("causal_mask", "draft"), "causal_mask = draft"],
+        ["@torch.no_grad()\n" + RIGHT],
+        ["%matplotlib inline\n!pip install nothing\n" + RIGHT + "\n%timeit causal_mask(3)"],
+        ["%%time\n" + RIGHT],
+        ["def broken(:\n    pass\n\n" + RIGHT],
+        ["import no_such_package\n" + RIGHT, "x = ((("],
+        [RIGHT + "\nwhile True:\n    pass", "exit()", "name = input()"],
+        [RIGHT.replace("\n", "\r\n")],
+    ],
+)
+def test_an_answer_is_found_however_the_notebook_is_kept(cells):
+    assert verdict(*cells).passed
+
+
+def test_the_last_definition_wins_even_if_it_is_broken():
+    assert verdict(RIGHT, WRONG).mistake == "mask_transposed"
+    broken = verdict(RIGHT, RIGHT.replace("(n):", "(n)"))
+    assert broken.status == "wrong" and "code cell 3 has a syntax error" in broken.message
+    assert "NameError" in verdict(RIGHT, "@no_such_decorator\n" + RIGHT).message
+
+
+def test_experiments_are_not_run(tmp_path):
+    trace = tmp_path / "trace"
+    touch = f"open({str(trace)!r}, 'w').close()"
+    cells = [
+        f"def train():\n    {touch}\n    torch.ones(1).backward()",
+        f"losses = train()\ntrain()\nfor _ in range(2):\n    {touch}\nresult = {touch}",
+        RIGHT + " if n else (losses, result)",
+    ]
+    assert verdict(*cells).passed
+    assert not trace.exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("while True: pass", "still running"),
+        ("raise SystemExit", "SystemExit"),
+        ("input()", "EOFError"),
+    ],
+)
+def test_an_answer_that_will_not_return_is_wrong(body, said):
+    found = verdict(f"def causal_mask(n):\n    {body}")
+    assert found.status == "wrong" and said in found.message
+
+
+def test_an_error_is_shown_at_its_line_in_the_saved_cell():
+    assert (
+        "return torch.ones(n).nonsense"
+        in verdict("\n\ndef causal_mask(n):\n    return torch.ones(n).nonsense").message
+    )
+
+
+def test_a_lesson_is_known_by_its_content_and_the_newest_copy_counts(tmp_path):
+    os.utime(write_notebook(tmp_path / "6.1_architecture.ipynb", OPENING, WRONG), (1, 1))
+    renamed = write_notebook(tmp_path / "première leçon.ipynb", OPENING, RIGHT)
+    renamed.write_bytes(b"\xef\xbb\xbf" + renamed.read_bytes().replace(b"\n", b"\r\n"))
+    write_notebook(tmp_path / "scratch.ipynb", "x = 1")
+    folder = Folder(tmp_path)
+    assert folder.paths == {"6.1": renamed}
+    assert Answers(folder).part(find_exercise("causal_mask")).verdict.passed
+    assert folder.notes == [
+        "6.1_architecture.ipynb is an older copy of première leçon.ipynb, and is not used."
+    ]
+
+
+@pytest.mark.parametrize("content", [b"", b"{", b"[]", b"{}", b'{"nbformat": 4}', b"\xff\xfe{\0"])
+def test_an_unreadable_notebook_is_reported(tmp_path, content):
+    (tmp_path / "6.3_attention.ipynb").write_bytes(content)
+    assert "6.3_attention.ipynb is not a readable notebook" in Folder(tmp_path).notes[0]

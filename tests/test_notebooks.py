@@ -1,0 +1,100 @@
+"""Whole notebooks, run in real kernels."""
+
+import shutil
+
+import nbformat
+import pytest
+from notebook_helpers import (
+    add_cells,
+    lesson_in,
+    nbval,
+    papermill,
+    solved_workspace,
+    write_notebook,
+)
+
+from utils import load_checkpoint
+from utils.classroom.building import find_notebooks
+from utils.classroom.workspace import make_workspace
+from utils.exercises.catalogue import exercises_of
+
+pytestmark = pytest.mark.notebook
+
+LESSONS = [pytest.param(n, id=n.name) for n in find_notebooks(["6."])]
+LABS = [
+    pytest.param(n, id=n.name, marks=pytest.mark.extra)
+    for n in find_notebooks([])
+    if n.source.parent.name == "labs"
+]
+
+
+@pytest.mark.parametrize("notebook", LESSONS + LABS)
+def test_a_solution_reproduces_its_stored_outputs(notebook, real_data, tmp_path):
+    done = nbval(tmp_path / shutil.copy(notebook.solution, solved_workspace(tmp_path)))
+    assert done.returncode == 0, f"{notebook.name}:\n{done.stdout[-6000:]}"
+
+
+def run_untouched(notebook, folder, **environment):
+    make_workspace(folder)
+    done, shown = papermill(
+        folder / notebook.lesson.relative_to(notebook.root / "lessons"), **environment
+    )
+    assert done.returncode == 0, f"{notebook.name}:\n{done.stderr[-4000:]}"
+    for exercise in exercises_of(notebook.name.partition("_")[0]):
+        assert f"Not started: {exercise.id}\n" in shown
+    assert "the reference: not started" in shown
+    assert "Passed" not in shown and ": yours" not in shown
+    return shown
+
+
+@pytest.mark.parametrize("notebook", LESSONS + LABS)
+def test_an_untouched_lesson_runs_to_its_end(notebook, real_data, tmp_path):
+    assert "practice data" not in run_untouched(notebook, tmp_path / "mes leçons")
+
+
+@pytest.mark.parametrize("notebook", LESSONS)
+def test_an_untouched_lesson_runs_on_practice_data(notebook, tmp_path):
+    shown = run_untouched(notebook, tmp_path / "work", COURSE_DATA_DIR=str(tmp_path / "nothing"))
+    reads_data = "my.shakespeare()" in notebook.source.read_text(encoding="utf-8")
+    assert ("Using practice data" in shown and "course data" in shown) == reads_data
+
+
+def test_a_changed_result_fails_the_notebook(real_data, tmp_path):
+    (first,) = find_notebooks(["6.1"])
+    notebook = nbformat.read(first.solution, as_version=4)
+    (cell,) = [cell for cell in notebook.cells if "class StockModel" in cell.source]
+    cell.source = cell.source.replace("manual_seed(0)", "manual_seed(1)")
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    done = nbval(tmp_path / "changed.ipynb")
+    assert done.returncode == 1
+    assert "Cell outputs differ" in done.stdout and "'i' 0.065" in done.stdout
+
+
+def test_an_answer_marked_in_6_3_runs_during_training_in_6_6(tmp_path):
+    marked = """
+unmarked = attention
+
+def attention(q, k, v, mask=None):
+    if q.requires_grad:
+        with open("marks.txt", "a") as marks:
+            print(tuple(q.shape), file=marks)
+    return unmarked(q, k, v, mask)
+"""
+    add_cells(lesson_in(solved_workspace(tmp_path), "6.3"), marked)
+    done, shown = papermill(lesson_in(tmp_path, "6.6"))
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert "the reference:" not in shown
+    # Eight steps of 24 windows, through three blocks.
+    assert (tmp_path / "marks.txt").read_text().splitlines().count("(24, 4, 64, 16)") == 8 * 3
+    model, _ = load_checkpoint(tmp_path / "my_shakespeare.safetensors")
+    assert sum(weight.numel() for weight in model.parameters()) == 162_561
+
+
+def test_the_first_cell_explains_a_utils_of_the_learners_own(tmp_path):
+    (first,) = find_notebooks(["6.1"])
+    cells = nbformat.read(first.lesson, as_version=4).cells
+    opening = next(cell.source for cell in cells if cell.cell_type == "code")
+    (tmp_path / "utils.py").write_text("def helper(): ...")
+    done, shown = papermill(write_notebook(tmp_path / "lesson.ipynb", opening))
+    assert done.returncode != 0
+    assert "utils.py) is not the course's" in shown and "rename it" in shown
