@@ -173,3 +173,23 @@ def test_a_name_error_points_to_the_cell_to_run(shown, name, cell):
     my, _ = notebook("6.3")
     my._explain_missing_name(SimpleNamespace(error_in_exec=NameError(name=name)))
     assert cell in shown[0]
+
+
+def test_a_loss_that_fails_in_training_is_replaced_inside_the_learners_step(shown):
+    code = """
+def next_token_loss(model, tokens):
+    assert len(tokens) < 16, "another device"
+    return torch.nn.functional.cross_entropy(model(tokens[:, :-1]).mT, tokens[:, 1:])
+
+def train_step(model, optimizer, tokens, lr):
+    for group in optimizer.param_groups:
+        group["lr"] = lr
+    model.zero_grad()
+    (loss := next_token_loss(model, tokens)).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+    optimizer.step()
+    return loss.item()
+"""
+    notebook("6.6", code)[0].training_parts(torch.arange(200) % 7)
+    assert "next_token_loss (6.6): the reference: yours passes its check, but fails" in shown[0]
+    assert "train_step (6.6): yours" in shown[0]

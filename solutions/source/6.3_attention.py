@@ -31,6 +31,7 @@ import timeit
 import torch
 from torch import nn
 
+from utils.attention import attention as reference_attention
 from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
 from utils.stock import copy_from_stock, randomise
 from utils.viz import diagrams, plots
@@ -479,7 +480,8 @@ tokens came just before it.
 ## The price
 
 Every query meets every key. A text twice as long has four times as many scores, so we expect time
-and memory to grow as the square of the length. On logarithmic axes, that is a line of slope 2.
+and memory to grow as the square of the length. On logarithmic axes, that is a line of slope 2. We
+measure the reference, in case your own version has loops in it.
 """
 
 # %%
@@ -487,14 +489,14 @@ lengths = [128, 256, 512] if quick else [256, 512, 1024, 2048]
 for n in lengths:
     blank = torch.zeros(4, n, 16)  # four heads
     print(
-        f"{n:5,} tokens: the weights take {attend(blank, blank, blank)[1].nbytes / 2**20:3.0f} MiB"
+        f"{n:5,} tokens: the weights take {reference_attention(blank, blank, blank)[1].nbytes / 2**20:3.0f} MiB"
     )
 
 # %% tags=["varies"]
 seconds = []
 for n in lengths:
     q = torch.randn(4, n, 16)
-    seconds.append(min(timeit.repeat(lambda q=q: attend(q, q, q), number=1, repeat=5)))
+    seconds.append(min(timeit.repeat(lambda q=q: reference_attention(q, q, q), number=1, repeat=5)))
 
 log_n, log_t = torch.tensor(lengths).log(), torch.tensor(seconds).log()
 slope = torch.cov(torch.stack([log_n, log_t]))[0, 1] / log_n.var()
@@ -656,7 +658,7 @@ r"""
 | Term | Meaning |
 | --- | --- |
 | Query, key, value | What a token looks for, what it is found by, and what it hands over |
-| Score | The dot product of a query and a key, divided by $\sqrt{d_k}$ |
+| Score | The dot product of a query and a key, which we then divide by $\sqrt{d_k}$ |
 | Weights | The softmax of one query's scores |
 | Mask | Booleans that say which keys each query may see |
 | Head | One attention, on its own share of the features |

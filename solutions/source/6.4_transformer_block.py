@@ -495,8 +495,11 @@ if not quick:
 # %% [markdown]
 r"""
 Pre-norm gets below 2.8 on every seed, with a warm-up or without. Post-norm without a warm-up stays
-above 3.2 on every seed: it learns the character frequencies, and nothing more. That fits what we saw of its stream: if the first large updates make the sublayers write too much, the norms squeeze the input out, and little gradient is left to bring it back. With a warm-up, the same post-norm model gets below 3.0 on most seeds or all. Look at the spread
-between your seeds before you trust any smaller difference.
+above 3.2 on every seed: it learns the character frequencies, and nothing more. That fits what we
+saw of its stream: if the first large updates make the sublayers write too much, the norms squeeze
+the input out, and little gradient is left to bring it back. With a warm-up, the same post-norm
+model gets below 3.0 on most seeds or all. Look at the spread between your seeds before you trust
+any smaller difference.
 
 So the lesson is not that post-norm is bad. The 2017 model and BERT both use it, each with a warm-up
 of thousands of steps. It is that post-norm is fragile when deep, and pre-norm forgives. We chose a

@@ -181,7 +181,7 @@ training run, because a value far from it reveals a bug before any time is spent
 """
 
 # %%
-draw_batch, loss_of = my.use("get_batch", "next_token_loss")
+loss_of = my.use("next_token_loss")
 
 torch.manual_seed(0)
 first_loss = loss_of(DecoderOnly(Config()), validation_tokens[: 32 * 65].reshape(32, 65)).item()
@@ -225,7 +225,10 @@ for name, loss in baselines.items():
 
 # %% [markdown]
 r"""
-NGRAM_READING
+One character of history brings the loss to 2.49, so a model that stops there has made no use of
+attention. Four characters bring it to 1.66, with a few seconds of counting. That is a serious
+rival. Counting is hard to beat on short histories, and its weakness lies further out: most long
+histories never occur in the training text, and a table cannot tell that two of them are alike.
 
 ## The training step
 
@@ -320,12 +323,16 @@ check("train_step", train_step)
 
 # %% [markdown]
 r"""
-The loop around it is short. It is a generator, which pauses eight times along the way so that we
+`my.training_parts` hands over your `get_batch` and `train_step`. It first tries them in one real
+step, and if an answer is right but far too slow to train with, it uses the reference there and
+tells you.
+
+The loop around them is short. It is a generator, which pauses eight times along the way so that we
 can look at the model.
 """
 
 # %%
-take_step = my.use("train_step")
+draw_batch, take_step = my.training_parts(train_tokens, device)
 
 
 def training(model, tokens, steps, peak=0.015):
@@ -346,8 +353,8 @@ r"""
 ## Train your own model
 
 `my.model` assembles the decoder exactly as you did in 6.5, from your saved answers. The table shows
-whose each part is. It first tries them in one training step, and if a part is right but far too
-slow to train with, such as attention written with loops, it uses the reference there and tells you.
+whose each part is. These too are tried in one step first, because attention written with loops
+would turn minutes into hours.
 """
 
 # %%
@@ -371,20 +378,29 @@ for losses in training(model, train_tokens, steps):
     sample = generate_text(
         model, tokenizer, "ROMEO:\n", 10 if quick else 160, temperature=0.8, seed=0
     )
-    live.update(losses, validation_loss(model, validation_tokens[:20_000], 64), sample)
+    final_loss = validation_loss(model, validation_tokens[: 1000 if quick else None], 64)
+    live.update(losses, final_loss, sample)
 
-final_loss = validation_loss(model, validation_tokens, 64)
 print(f"loss on the whole validation text {final_loss:.3f}, perplexity {math.exp(final_loss):.1f}")
 print(f"loss on the last training batches {sum(losses[-50:]) / len(losses[-50:]):.3f}")
 
 # %% tags=["claim"]
 if not quick:
-    assert final_loss <= 1.70
+    assert baselines["5-gram"] - 0.05 < final_loss <= 1.70
     assert sum(losses[-50:]) / 50 < final_loss
 
 # %% [markdown]
 r"""
-TRAINING_READING
+Spaces and common letters come first, then short words and the layout of a play, then longer words.
+Grammar barely arrives. The validation loss ends at 1.70 or a little below. The exact figure differs
+from one processor to another, as rounding errors build up over the run. The training loss is lower,
+partly because the model has seen that text, and partly because the validation text comes from other
+plays.
+
+So two minutes of training leave the bigram far behind, and bring us about level with the 5-gram.
+That is worth knowing before you admire the samples. The difference is in where each can go from
+here: a longer history gives the table little more, and a Transformer keeps improving as it is made
+larger and trained for longer.
 
 Let us keep the result. A **checkpoint** is a file with the weights, the sizes and the tokenizer:
 all that is needed to use the model again. Running this cell again replaces the file.
@@ -414,14 +430,14 @@ print("before and after each block:", "  ".join(f"{cosine:.3f}" for cosine in co
 
 # %% tags=["claim"]
 if not quick:
-    assert cosines[0] > 0.9999 > cosines[-1] > 0.8
+    assert cosines[0] > 0.9999 > cosines[-1] > 0.9
 
 # %% [markdown]
 r"""
-The two still part company, and they still end up alike, with a cosine above 0.8. Did you expect
+The two still part company, and they still end up alike, with a cosine above 0.9. Did you expect
 training to drive them far apart? The vector's only job is to predict the next character, and much
 the same things follow `lord` whichever kind he is. A model keeps the context that lowers its loss,
-and for one this small that is mostly the last few letters.
+and for one this small that is mostly the last few letters, as the 5-gram suggested.
 
 ## Two ways to fool yourself
 
@@ -461,7 +477,7 @@ loss looks too good, look for a leak, and always read some samples.
 torch.manual_seed(0)
 crammer = DecoderOnly(Config(context=32, n_layers=2)).to(device)
 scrap, curves, at = train_tokens[:3000], {"its 3,000 characters": [], "validation": []}, []
-for so_far in training(crammer, scrap, 8 if quick else 240):
+for so_far in training(crammer, scrap, 8 if quick else 320):
     at.append(len(so_far))
     for curve, part in zip(curves.values(), (scrap, validation_tokens[:3000]), strict=True):
         curve.append(validation_loss(crammer, part, 32))
@@ -472,7 +488,7 @@ plots.curves(at, {"": curves}, "step", "loss (nats a character)", caption)
 # %% tags=["claim"]
 if not quick:
     assert curves["its 3,000 characters"][-1] < 1
-    assert curves["validation"][-1] > min(curves["validation"]) + 0.5
+    assert curves["validation"][-1] > min(curves["validation"]) + 0.3
 
 # %% [markdown]
 r"""

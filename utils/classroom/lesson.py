@@ -18,7 +18,7 @@ from utils.exercises.answers import CASE_SECONDS, Answers, Folder, Part, handed_
 from utils.exercises.catalogue import all_exercises, exercises_of, find_exercise
 from utils.exercises.checker import LESSON_KEY
 from utils.exercises.loader import Saved, code_cells, lesson_of
-from utils.exercises.own_model import own_model
+from utils.exercises.own_model import own_model, own_training
 from utils.exercises.verdict import GREEN, GREY, RED, Card
 from utils.model import Config
 from utils.practice import PRACTICE_TEXT, practice_picture
@@ -58,6 +58,12 @@ class Lesson:
         model, parts = own_model(self.answers(CASE_SECONDS), config, torch.device(device))
         self._announce(parts)
         return model
+
+    def training_parts(self, tokens: Tensor, device: torch.device | str = "cpu") -> Any:
+        """Return your `get_batch` and `train_step`, tried in one step on `tokens` first."""
+        values, parts = own_training(self.answers(CASE_SECONDS), tokens, torch.device(device))
+        self._announce(parts)
+        return values
 
     def shakespeare(self) -> str:
         """Return Tiny Shakespeare or, with a notice, the practice text."""
@@ -133,7 +139,7 @@ class _PartsTable:
             for part in parts
         ]
         self.footer = ""
-        if any(lesson != current and whose != "yours" for _, lesson, whose in self.rows):
+        if any(all_exercises()[p.exercise] != current and not p.verdict.passed for p in parts):
             self.footer = "Answers from other lessons count once their notebooks are saved."
 
     def __repr__(self) -> str:

@@ -1,7 +1,8 @@
-"""Assemble the lessons' decoder from a learner's parts, leaving out any that cannot train."""
+"""The model and training step made of a learner's parts, less any that cannot train."""
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,6 +40,10 @@ class OwnNorm(LayerNorm):
         return self.layer_norm(x, self.gain, self.bias, self.eps)
 
 
+Pieces = dict[str, Part]
+Step = Callable[[], object]
+
+
 def own_model(answers: Answers, config: Config, device: torch.device) -> tuple[Any, list[Part]]:
     """Return a fresh model, and every part that runs in it."""
     sizes = ("vocab_size", "context", "d_model", "n_heads", "n_layers", "d_hidden")
@@ -47,35 +52,70 @@ def own_model(answers: Answers, config: Config, device: torch.device) -> tuple[A
             "Your parts make the model of the lessons, so only its sizes can change: "
             "for other choices, use utils.model.DecoderOnly."
         )
-    usual = min(_step_seconds(lambda: DecoderOnly(config), device, None) for _ in range(2))
 
-    def objection(refused: dict[str, str]) -> str | None:
-        chosen = _pieces(answers.refusing(refused))
-        return _objection(lambda: _assemble(chosen, config), device, usual)
+    def prepare(pieces: Pieces | None) -> Step:
+        model = (_assemble(pieces, config) if pieces else DecoderOnly(config)).to(device)
+        tokens = torch.randint(config.vocab_size, (TRIAL_BATCH, config.context + 1)).to(device)
 
-    refused: dict[str, str] = {}
-    if objection(refused):
-        # Start from the reference alone, and let each answer back in if the model still trains.
-        parts = _running(_pieces(answers))
-        refused = {part.exercise.id: "" for part in parts if not part.why_not_own}
-        for name in list(refused):
-            del refused[name]
-            if reason := objection(refused):
-                refused[name] = reason
-    chosen = _pieces(answers.refusing(refused))
+        def step() -> Tensor:
+            next_token_loss(model, tokens).backward()
+            return model.get_parameter("head.bias").cpu()  # waits for a GPU to finish
+
+        return step
+
+    chosen = _vetted(answers, PIECES, prepare, device)
     return _assemble(chosen, config).to(device), _running(chosen)
 
 
-def _pieces(answers: Answers) -> dict[str, Part]:
-    return {name: answers.part(find_exercise(name)) for name in PIECES}
+def own_training(answers: Answers, tokens: Tensor, device: torch.device) -> tuple[Any, list[Part]]:
+    """Return `get_batch` and `train_step`, and every part that runs in them."""
+    names = ("get_batch", "train_step")
+
+    def prepare(pieces: Pieces | None) -> Step:
+        draw, take = (pieces[n].value if pieces else find_exercise(n).reference for n in names)
+        model = DecoderOnly(Config(vocab_size=int(tokens.max()) + 1)).to(device)
+        optimizer = torch.optim.AdamW(model.parameters())
+        return lambda: take(
+            model, optimizer, draw(tokens, TRIAL_BATCH, Config.context).to(device), 1e-3
+        )
+
+    chosen = _vetted(answers, names, prepare, device)
+    return tuple(part.value for part in chosen.values()), _running(chosen)
 
 
-def _running(pieces: dict[str, Part]) -> list[Part]:
+def _vetted(
+    answers: Answers,
+    names: tuple[str, ...],
+    prepare: Callable[[Pieces | None], Step],
+    device: torch.device,
+) -> Pieces:
+    """Choose the pieces, refusing right answers with which a training step fails or crawls.
+
+    `prepare` makes that step from the pieces or, given None, from the reference.
+    """
+    usual = min(_seconds(partial(prepare, None), None) for _ in range(2))
+    refused: dict[str, str] = {}
+
+    def pieces() -> Pieces:
+        chosen = answers.refusing(refused)
+        return {name: chosen.part(find_exercise(name)) for name in names}
+
+    if _objection(partial(prepare, pieces()), device, usual):
+        # Start from the reference alone, and let each answer back in if the step still works.
+        refused = {part.exercise.id: "untried" for part in _running(pieces()) if part.verdict}
+        for name in list(refused):
+            del refused[name]
+            if reason := _objection(partial(prepare, pieces()), device, usual):
+                refused[name] = reason
+    return pieces()
+
+
+def _running(pieces: Pieces) -> list[Part]:
     parts = {part.exercise: part for piece in pieces.values() for part in piece.with_uses()}
     return [parts[exercise] for exercise in all_exercises() if exercise in parts]
 
 
-def _assemble(pieces: dict[str, Part], config: Config) -> nn.Module:
+def _assemble(pieces: Pieces, config: Config) -> nn.Module:
     make, d = {name: part.value for name, part in pieces.items()}, config.d_model
     embedding = make["input_embedding"](config.vocab_size, config.context, d)
     blocks = [
@@ -91,12 +131,12 @@ def _assemble(pieces: dict[str, Part], config: Config) -> nn.Module:
     return make["decoder_only"](config, embedding, stack)
 
 
-def _objection(build: Callable[[], nn.Module], device: torch.device, usual: float) -> str | None:
+def _objection(prepare: Callable[[], Step], device: torch.device, usual: float) -> str | None:
     allowed = TOO_SLOW * usual
     slow = f"yours is right, but makes training over {TOO_SLOW} times slower (a Python loop?)"
     try:
         # A busy moment must not cost a learner their part, so one quick step in three will do.
-        if any(_step_seconds(build, device, allowed + 1) < allowed for _ in range(3)):
+        if any(_seconds(prepare, allowed + 1) < allowed for _ in range(3)):
             return None
     except OutOfTime:
         return slow
@@ -106,12 +146,9 @@ def _objection(build: Callable[[], nn.Module], device: torch.device, usual: floa
     return slow
 
 
-def _step_seconds(build: Callable[[], Any], device: torch.device, limit: float | None) -> float:
+def _seconds(prepare: Callable[[], Step], limit: float | None) -> float:
     with isolated(), captured(), time_limit(limit):
-        model = build().to(device)
-        config = model.config
-        tokens = torch.randint(config.vocab_size, (TRIAL_BATCH, config.context + 1)).to(device)
+        step = prepare()
         began = time.perf_counter()
-        next_token_loss(model, tokens).backward()
-        next(model.parameters()).grad.cpu()  # waits for a GPU to finish
+        step()
         return time.perf_counter() - began

@@ -1,5 +1,6 @@
 """A loss curve and a sample of text that redraw in place while a model trains."""
 
+import textwrap
 from collections.abc import Mapping
 
 import numpy as np
@@ -40,9 +41,9 @@ class LiveTraining:
         curve.set_ylim(min(1.4, *smooth), max(4.5, *smooth))
         curve.legend(loc=(0.68, 0.62))
         lines = [
-            line[start : start + 44]
+            part
             for line in sample.strip("\n").split("\n")
-            for start in range(0, max(len(line), 1), 44)
+            for part in textwrap.wrap(line, 46, subsequent_indent="  ") or [""]
         ]
         page.text(0, 0.97, "\n".join(lines[:15]), va="top", family="monospace", size=9)
         page.set_title(f"A sample after {len(losses):,} steps", loc="left")

@@ -62,7 +62,7 @@ def curves(
             style = {"color": SERIES[i % len(SERIES)], "linestyle": _DASHES[i % len(_DASHES)]}
             lines = ax.plot(xs, runs.T, marker="o" if len(xs) < 14 else "", markersize=4, **style)
             lines[0].set_label(label)
-        draw_levels(ax, levels or {})
+        draw_levels(ax, levels or {}, labelled=ax is axes[-1])
         ax.set(title=title, xlabel=x_label, yscale="log" if "y" in log else "linear")
         if "x" in log:
             ax.set_xscale("log")
@@ -81,11 +81,11 @@ def curves(
     return Picture(figure, caption, f"Line plot of {y_label} by {x_label}: {', '.join(labels)}.")
 
 
-def draw_levels(ax: Axes, levels: Mapping[str, float]) -> None:
+def draw_levels(ax: Axes, levels: Mapping[str, float], labelled: bool = True) -> None:
     for label, level in levels.items():
         ax.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
         where: Any = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-        ax.text(0.995, level, label, color=MUTED, fontsize=8.5, **where)
+        ax.text(0.995, level, label if labelled else "", color=MUTED, fontsize=8.5, **where)
 
 
 @styled
