@@ -25,15 +25,19 @@ def faulty_attention(
     fill: float = -math.inf,
     normalise: Callable[[Tensor], Tensor] = lambda scores: scores.softmax(dim=-1),
     late_fill: float | None = None,
+    renormalise: bool = False,
+    hide_zeros: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """With no keyword, this is right. Each keyword replaces one step."""
     scores = product(q, k) / divisor(q, k, v)
     mask = None if mask is None else remask(mask)
     if mask is not None and late_fill is None:
-        scores = scores.masked_fill(~mask, fill)
+        scores = scores.masked_fill(~mask | (scores == 0) if hide_zeros else ~mask, fill)
     weights = normalise(scores)
     if mask is not None and late_fill is not None:
         weights = weights.masked_fill(~mask, late_fill)
+    if renormalise:
+        weights = weights / weights.sum(dim=-1, keepdim=True)
     return weights @ v, weights
 
 
@@ -99,7 +103,7 @@ WEIGHING: Faults = [
         "no_softmax",
         "Your weights are the scores themselves: some are negative, and a row does not add up to "
         "1. What turns scores into shares?",
-        [*_each_fill(normalise=lambda s: s), {"normalise": lambda s: s, "fill": 0.0}],
+        [{"normalise": lambda s: s, "fill": fill} for fill in (*FILLS, torch.finfo().min, 0.0)],
     ),
     (
         "queries_keys_swapped",
@@ -111,7 +115,7 @@ WEIGHING: Faults = [
         "exp_overflow",
         "You are right until the scores are large: then `exp` overflows to inf, and inf / inf is "
         "NaN. What can you subtract from a row without changing its softmax?",
-        [{"normalise": _bare_softmax}],
+        [{"normalise": _bare_softmax}, {"normalise": lambda s: _bare_softmax(s.double()).float()}],
     ),
 ]
 
@@ -128,27 +132,40 @@ BATCHING: Faults = [
         "there is no batch. Which index finds them however many axes come first?",
         [
             fault
-            for dim in (0, 1, 2)
+            for dim in (0, 1, 2, 3)
             for fault in _each_fill(normalise=lambda scores, dim=dim: scores.softmax(dim=dim))
         ],
     ),
     (
         "transposed_whole_batch",
-        "You are right for plain matrices, but not in a batch: `.T` reverses every axis. How can "
-        "you swap just the last two?",
-        [{"product": lambda q, k: q @ k.permute(*reversed(range(k.ndim)))}],
+        "You are right for plain matrices, but not in a batch: `.T` reverses every axis, and "
+        "`.t()` and `mm` allow only two. How can each step work on just the last two?",
+        [
+            {"product": lambda q, k: q @ k.permute(*reversed(range(k.ndim)))},
+            {"product": lambda q, k: q @ k.t()},
+        ],
     ),
     (
         "transposed_fixed_axes",
-        "You are right for one number of leading axes only, because the axes that you swap are "
-        "counted from the front. How do you name the last two, however many there are?",
-        [{"product": lambda q, k, a=a: q @ k.transpose(a, a + 1)} for a in (1, 2)],
+        "You are right for one number of leading axes only, because some step counts its axes "
+        "from the front. How do you name the last two, however many there are?",
+        [{"product": lambda q, k, a=a: q @ k.transpose(a, a + 1)} for a in (0, 1, 2)],
     ),
     (
         "mask_wrong_axis",
         "You add an axis to the mask, which lines it up with the wrong axes of the scores. It "
         "broadcasts as it comes: does it need reshaping at all?",
-        [{"remask": lambda mask, at=at: mask.unsqueeze(at)} for at in (1, -1, -2)],
+        [
+            fault
+            for at in (1, -1, -2)
+            for fault in _each_fill(remask=lambda mask, at=at: mask.unsqueeze(at))
+        ],
+    ),
+    (
+        "mask_as_condition",
+        "You are right until there is a mask, because a whole tensor is neither true nor false. "
+        "How do you ask whether `mask` was given at all?",
+        [{"remask": lambda mask: mask if mask else None}],
     ),
 ]
 
@@ -163,7 +180,13 @@ MASKING: Faults = [
         "mask_filled_with_zero",
         "Hidden keys still get weight: their scores are set to 0, or nearly, and exp(0) is 1. "
         "Which score does softmax turn into a weight of 0?",
-        [{"fill": 0.0}],
+        [{"fill": fill} for fill in (0.0, 1e-3)],
+    ),
+    (
+        "mask_filled_with_infinity",
+        "A row with a hidden key turns to NaN, as it does when that key's score is plus infinity. "
+        "Should a hidden key have the highest score, or the lowest?",
+        [{"fill": math.inf}],
     ),
     (
         "mask_ignored",
@@ -178,12 +201,35 @@ MASKING: Faults = [
         [{"late_fill": fill} for fill in (0.0, *FILLS)],
     ),
     (
+        "mask_renormalised",
+        "You mask after the softmax and then rescale each row. That is right on paper, but a "
+        "hidden key with a very high score rounds every other weight to 0, and leaves 0 / 0. At "
+        "which step can it drop out before it does any harm?",
+        [{"late_fill": 0.0, "renormalise": True}],
+    ),
+    (
+        "mask_fill_too_high",
+        "You are right until the allowed scores are very low: then the number that you give to "
+        "hidden keys beats them. Which score is below every other?",
+        [{"fill": fill} for fill in (-100.0, -1000.0)],
+    ),
+    (
+        "zero_scores_hidden",
+        "You hide every key whose score is 0, but an allowed key can score 0 too. What alone "
+        "should decide which keys are hidden?",
+        _each_fill(hide_zeros=True),
+    ),
+    (
         "mask_transposed",
         "Your mask is applied sideways, so it hides queries where it should hide keys. It already "
         "has a row for each query and a column for each key: does it need turning?",
         _each_fill(remask=lambda mask: torch.atleast_2d(mask).mT),
     ),
 ]
+
+
+def only(faults: Faults, *ids: str) -> Faults:
+    return [fault for fault in faults if fault[0] in ids]
 
 
 def attention_mistakes(wrap: Callable[[Answer], Answer], chosen: Faults) -> list[Mistake]:

@@ -22,13 +22,14 @@ class Difference:
 def difference(
     got: Any, expected: Any, tolerance: float, where: str = "result", names: Sequence[str] = ()
 ) -> Difference | None:
-    """Return the first difference, or None. A list may stand for a tuple, and the reverse."""
+    """Return the first difference, or None. A list may stand for a tuple."""
     if isinstance(expected, Tensor):
         return _between_tensors(got, expected, tolerance, where)
     if isinstance(expected, Real):
         return _between_numbers(got, expected, tolerance, where)
     if isinstance(expected, list | tuple):
-        if not isinstance(got, list | tuple) or (names and len(got) != len(expected)):
+        accepted = (list, tuple) if isinstance(expected, tuple) else (list,)
+        if not isinstance(got, accepted) or (names and len(got) != len(expected)):
             return Difference("type", where, got, expected)
         if names:
             members = zip(got, expected, names, strict=True)

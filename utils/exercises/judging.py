@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, product
+from types import FrameType
 from typing import Any
 
 import torch
@@ -110,7 +111,7 @@ class _Judge:
         if failures := [trial for trial in self.trials if trial.failed]:
             known = self._known_mistake(failures[0])
             return self._general_mistake(failures) if known is None else known
-        agreement = f"Your answer agrees with the reference on all {len(self.trials)} cases"
+        agreement = "Your answer agrees with the reference on every case"
         agreement += ", and so do its gradients." if self.exercise.gradients else "."
         fault = self._changed_argument()
         if fault is None and self.exercise.gradients:
@@ -143,14 +144,14 @@ class _Judge:
             name = code.co_qualname.rpartition("<locals>.")[2]
             # A stub has no variables but its arguments, and a constructor's may be half given.
             has_work = code.co_nlocals > code.co_argcount or len(code.co_names) > 1
-            if has_work and code.co_name != "__init__":
+            if _has_made_layers(place[0]) if code.co_name == "__init__" else has_work:
                 return self._general("raise_left_in", None, name)
         message = GENERAL["not_started"].format(name)
         return Verdict(self.exercise.id, NOT_STARTED, message, "not_started")
 
     def _known_mistake(self, first: _Trial) -> Verdict | None:
         planted = self.exercise.planted
-        if planted and self._likeness(planted) == _SAME:
+        if planted and self._likeness(planted) >= _ALIKE:
             message = "The planted bug is still there. Here is an input that shows it."
             shown = evidence(first.case, first.got, first.found)
             return Verdict(self.exercise.id, NOT_STARTED, message, "not_started", shown)
@@ -163,9 +164,9 @@ class _Judge:
 
     def _likeness(self, variant: Answer) -> int:
         """Say how closely the answer behaves like one way of making a known mistake."""
-        same_wrong_result = same_crash = lone_crash = False
+        same_wrong_result = same_crash = lone_crash = inexact = False
         for trial in sorted(self.trials, key=lambda trial: not trial.failed):
-            got, theirs = trial.got, self._run(variant, trial.case)
+            got, theirs = trial.got, run_case(self.exercise, variant, trial.case)
             if isinstance(got.error, Fault) or isinstance(theirs.error, Fault):
                 if str(got.error) != str(theirs.error):
                     return _UNLIKE
@@ -175,6 +176,7 @@ class _Judge:
                 if isinstance(got.error, NameError | AttributeError | TypeError):
                     return _UNLIKE
                 same_crash = True
+                inexact |= str(got.error) != str(theirs.error)
             elif got.error or theirs.error:
                 # Two spellings of one mistake need not crash on the same shapes.
                 lone_crash = True
@@ -182,6 +184,7 @@ class _Judge:
                     return _UNLIKE
             elif _has_nan(got.value) and _has_nan(theirs.value):
                 same_wrong_result = True
+                inexact |= bool(self._differs(got, theirs))
             elif (found := self._differs(got, theirs)) and found.kind != "dtype":
                 return _UNLIKE
             elif trial.found and trial.found.kind != "dtype":
@@ -189,12 +192,17 @@ class _Judge:
         if lone_crash:
             return _SIMILAR if same_wrong_result else _UNLIKE
         works_somewhere = not all(trial.got.error for trial in self.trials)
-        return _SAME if same_wrong_result or (same_crash and works_somewhere) else _UNLIKE
+        if not (same_wrong_result or (same_crash and works_somewhere)):
+            return _UNLIKE
+        return _ALIKE if inexact else _SAME
 
     def _general_mistake(self, failures: list[_Trial]) -> Verdict:
         first = failures[0]
         error, found = first.got.error, first.found
         if isinstance(error, Fault):
+            # Layers that fit some cases have the right names, so it is their sizes that are fixed.
+            if error.id == "wrong_parameters" and (sign := self._right_only_at_familiar_sizes()):
+                return self._general("hard_coded_size", first, sign)
             return self._wrong(error.id, str(error), first)
         if not error and first.got.value is None:
             return self._general("returns_nothing", first)
@@ -226,15 +234,20 @@ class _Judge:
         if sizes and all(self._mended_by_resizing(sizes, trial) for trial in failures[-3:]):
             listed = ", ".join(f"`{name}`" for name in sizes)
             return f"Your answer reads {listed} from the notebook, which fits one input only."
+        if sign := self._right_only_at_familiar_sizes():
+            return sign
+        got = {getattr(trial.got.value, "shape", None) for trial in self.trials}
+        expected = {getattr(trial.expected.value, "shape", None) for trial in self.trials}
+        if len(got) == 1 < len(expected) and (shape := got.pop()):
+            return f"Your result has the shape {tuple(shape)}, whatever goes in."
+        return None
+
+    def _right_only_at_familiar_sizes(self) -> str | None:
         strange = [trial for trial in self.trials if not trial.case.familiar]
         if any(trial.case.familiar and not trial.failed for trial in self.trials) and (
             sum(trial.failed for trial in strange) > 0.75 * len(strange)
         ):
             return "Your answer is right at the lesson's sizes, and wrong at most others."
-        got = {getattr(trial.got.value, "shape", None) for trial in self.trials}
-        expected = {getattr(trial.expected.value, "shape", None) for trial in self.trials}
-        if len(got) == 1 < len(expected) and (shape := got.pop()):
-            return f"Your result has the shape {tuple(shape)}, whatever goes in."
         return None
 
     def _mended_by_resizing(self, names: list[str], trial: _Trial) -> bool:
@@ -275,7 +288,8 @@ class _Judge:
         return None
 
 
-_UNLIKE, _SIMILAR, _SAME = range(3)
+# _ALIKE fails on the same cases as _SAME does, but with another error or with NaN elsewhere.
+_UNLIKE, _SIMILAR, _ALIKE, _SAME = range(4)
 
 
 @cache
@@ -294,6 +308,14 @@ def _is_array(value: Any) -> bool:
 def _plain(outcome: Outcome) -> bool:
     """Say whether a result can be compared with itself, which a generator, for one, cannot."""
     return bool(tensors_in(outcome.value)) or isinstance(outcome.value, int | float | str | list)
+
+
+def _has_made_layers(constructor: FrameType) -> bool:
+    """Say whether a constructor holds a layer other than those that it was given."""
+    names = constructor.f_code.co_varnames[: constructor.f_code.co_argcount]
+    module, *given = (constructor.f_locals.get(name) for name in names)
+    layers = getattr(module, "_modules", {}).values()
+    return bool({id(layer) for layer in layers} - {id(argument) for argument in given})
 
 
 def _from_a_stub(error: NotImplementedError) -> bool:

@@ -153,6 +153,13 @@ ENTROPY = Exercise(
             lambda p: -sum(x * math.log(x) for x in p.tolist()),
         ),
         Mistake(
+            "not_summed",
+            "You return one term for each outcome. How do they become a single number?",
+            lambda p: -torch.xlogy(p, p),
+            lambda p: -p * p.log(),
+            lambda p: -torch.xlogy(p, p)[p > 0],
+        ),
+        Mistake(
             "mean_not_sum",
             "Your entropy is divided by the number of outcomes. The probabilities already make it "
             "an average: what is left to do with the terms?",
@@ -219,6 +226,7 @@ def _counting_cases() -> list[Case]:
     return [
         Case("nn.Linear(2, 3)", model=nn.Linear(2, 3), part=""),
         Case("nn.Linear(2, 3)", model=nn.Linear(2, 3), part="bias"),
+        Case("a frozen nn.Linear(2, 4)", model=nn.Linear(2, 4).requires_grad_(False), part=""),
         *(
             Case(f"a model whose layers are {names}", model=model, part=part)
             for part in ("", "emb", "linear", "block.linear2", "norm", "absent")
@@ -258,6 +266,12 @@ COUNT_PARAMETERS = Exercise(
             lambda model, part: sum(
                 w.numel() for name, w in model.named_parameters() if name.startswith(part)
             ),
+        ),
+        Mistake(
+            "frozen_left_out",
+            "You count a parameter only if it has `requires_grad`, so the lesson's model, which "
+            "is frozen, would have none. Does the task leave any out?",
+            partial(_count, size=lambda weight: weight.numel() * weight.requires_grad),
         ),
         Mistake(
             "counts_buffers",
@@ -311,6 +325,12 @@ CAUSAL_MASK = Exercise(
             "Each position can see one step ahead, which is the very token that it must predict. "
             "Where should each row's last True be?",
             *_triangles(lambda ones: ones.tril(1)),
+        ),
+        Mistake(
+            "hard_coded_size",
+            "Your mask is right up to a certain length, and then stops growing. Can its size come "
+            "from `n` alone?",
+            *(lambda n, most=most: causal_mask(min(n, most)) for most in (8, 16, 32, 64)),
         ),
     ],
 )
@@ -379,6 +399,19 @@ PATCHIFY = Exercise(
             "height_and_width_swapped",
             "You are right for square images only. Which of `height` and `width` comes first?",
             _swapped_sides,
+        ),
+        Mistake(
+            "assumed_square",
+            "You are right for square images only. How many patches fit across, and how many down?",
+            lambda images, size: _patchify(images.view(len(images), *[images.shape[1]] * 2), size),
+            lambda images, size: _patchify(images[:, :, : images.shape[1]], size),
+        ),
+        Mistake(
+            "hard_coded_size",
+            "You are right for one size of patch or of batch only. Can every size come from the "
+            "arguments and their shapes?",
+            *(lambda images, _, size=size: _patchify(images, size) for size in (2, 4)),
+            lambda images, size: _patchify(images, size).reshape(1, -1, size * size),
         ),
     ],
 )

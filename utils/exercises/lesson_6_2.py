@@ -21,6 +21,7 @@ PAIR_COUNTS = Exercise(
         Case("a pair that comes twice", ids=[1, 2, 3, 1, 2]),
         Case("a pair in both orders", ids=[5, 4, 5]),
         Case("overlapping pairs", ids=[7, 7, 7]),
+        Case("the id 0", ids=[0, 3, 0, 0]),
         Case("one token", ids=[9]),
         Case("no tokens", ids=[]),
         Case("the bytes of a line", ids=list(b"to be or not to be")),
@@ -74,6 +75,13 @@ def _merge_overlapping(ids: list[int], pair: Pair, new_id: int) -> list[int]:
     return [new_id if i in starts else ids[i] for i in kept]
 
 
+def _merge_unguarded(ids: list[int], pair: Pair, new_id: int) -> list[int]:
+    merged = bpe_merge(ids, pair, new_id)
+    if merged[-1:] == [pair[0]]:
+        raise IndexError("looked for the pair's second half past the end")
+    return merged
+
+
 BPE_MERGE = Exercise(
     id="bpe_merge",
     reference=bpe_merge,
@@ -89,6 +97,13 @@ BPE_MERGE = Exercise(
             ("the pair back to back", [1, 2, 1, 2], (1, 2), 0),
             ("ids whose digits contain the pair's", [11, 2, 1, 22], (1, 2), 300),
             ("large ids", [300, 257, 4, 300, 5], (300, 257), 301),
+            ("the pair alone", [1, 2], (1, 2), 9),
+            ("four in a row", [3, 7, 7, 7, 7], (7, 7), 8),
+            ("the pair's halves at opposite ends", [2, 5, 1], (1, 2), 9),
+            ("the pair's halves apart", [1, 5, 2], (1, 2), 9),
+            ("the id 0", [0, 0, 4, 0, 4, 0], (0, 4), 9),
+            ("the id 0 second in the pair", [4, 0, 4], (4, 0), 9),
+            ("the pair many times", [1, 2, 3] * 12, (1, 2), 9),
             ("one token", [1], (1, 2), 9),
             ("no tokens", [], (1, 2), 9),
         ]
@@ -112,6 +127,18 @@ BPE_MERGE = Exercise(
             "The last token goes missing unless it is merged. Your loop stops one early to leave "
             "room for a pair: who appends what is left?",
             partial(_merge, flaw="stops early"),
+        ),
+        Mistake(
+            "last_token_repeated",
+            "When the list ends in the pair, its last token is merged and then added again. When "
+            "is there a token left over after the loop?",
+            lambda ids, pair, new_id: _merge(ids, pair, new_id, "stops early") + ids[-1:],
+        ),
+        Mistake(
+            "reads_past_the_end",
+            "You are right until the list ends in the first half of the pair. What does the last "
+            "token have on its right?",
+            _merge_unguarded,
         ),
         Mistake(
             "first_occurrence_only",
@@ -155,6 +182,20 @@ def _apply(ids: list[int], merges: Any) -> list[int]:
     return ids
 
 
+def _encode_as_in_training(text: str, merges: Merges) -> list[int]:
+    ids = list(text.encode())
+    while len(ids) > 1 and (pair := Counter(pairwise(ids)).most_common(1)[0][0]) in merges:
+        ids = bpe_merge(ids, pair, merges[pair])
+    return ids
+
+
+def _encode_in_one_pass(text: str, merges: Merges) -> list[int]:
+    ids: list[int] = []
+    for byte in text.encode():
+        ids.append(merges[ids.pop(), byte] if ids and (ids[-1], byte) in merges else byte)
+    return ids
+
+
 def _encoding_cases() -> list[Case]:
     a, b, c = b"abc"
     rivals = {(b, c): 256, (a, b): 257}
@@ -163,6 +204,7 @@ def _encoding_cases() -> list[Case]:
         Case("a later merge that is commoner here", text="abababc", merges=rivals),
         Case("an earlier merge that is commoner here", text="abcbc", merges=rivals),
         Case("merges that compete the other way", text="abcbc", merges={(a, b): 256, (b, c): 257}),
+        Case("a later merge further left", text="cab", merges={(a, b): 256, (c, a): 257}),
         Case("a merge of a merge", text="abcab", merges={(a, b): 256, (256, c): 257}),
         Case("a first merge that does not apply", text="ab", merges=rivals),
         Case("a run of one letter", text="aaaaa", merges={(a, a): 256, (256, 256): 257}),
@@ -187,6 +229,7 @@ BPE_ENCODE = Exercise(
             "You merge the pair that is commonest in this text, as training did in the corpus. "
             "Then a word's tokens depend on its neighbours. What fixes the order once and for all?",
             lambda text, merges: _encode_by(text, merges, lambda ps: max(ps, key=ps.count)),
+            _encode_as_in_training,
             lambda text, merges: _encode_by(
                 text, merges, lambda ps: max(ps, key=lambda p: (ps.count(p), -merges[p]))
             ),
@@ -196,6 +239,7 @@ BPE_ENCODE = Exercise(
             "You take whichever merge comes first in the text. When two merges want the same "
             "token, which one got it in training?",
             lambda text, merges: _encode_by(text, merges, lambda pairs: pairs[0]),
+            _encode_in_one_pass,
         ),
         Mistake(
             "latest_merge_first",
@@ -266,7 +310,13 @@ LOOKUP = Exercise(
         Case("a square table", table=torch.randn(3, 3), ids=torch.tensor([1, 2, 1, 0])),
         Case("an id of each row but the last", table=torch.randn(3, 4), ids=torch.tensor([1, 0])),
         Case("a batch", table=torch.randn(7, 4), ids=torch.tensor([[6, 0, 2], [2, 2, 5]])),
-        Case("a batch of one token", table=torch.randn(5, 3), ids=torch.tensor([[4]])),
+        Case("a batch of one token", table=torch.randn(6, 3), ids=torch.tensor([[5]])),
+        Case("a single id, with no axes", table=torch.randn(4, 2), ids=torch.tensor(3)),
+        Case("ids with three axes", table=torch.randn(8, 5), ids=torch.arange(8).view(4, 1, 2)),
+        *(
+            Case("the lesson's sizes", familiar=True, table=torch.randn(n, d), ids=torch.arange(n))
+            for n, d in [(5, 3), (65, 64)]
+        ),
     ],
     gradients=True,
     shortcuts=["embedding"],
@@ -298,6 +348,13 @@ LOOKUP = Exercise(
 )
 
 
+def precise(angles: Tensor) -> Tensor:
+    """Refuse angles so large that two spellings of one mistake would round to different sines."""
+    if angles.max() > 1600:
+        raise OverflowError("these angles say nothing about the mistake")
+    return angles
+
+
 def _sinusoids(
     n: int,
     d: int,
@@ -308,7 +365,7 @@ def _sinusoids(
     layout: str = "sin, cos",
 ) -> Tensor:
     positions, even = torch.arange(first, n + first)[:, None], torch.arange(0, d, 2)
-    sin = (positions / base ** (power * even / d)).sin()
+    sin = precise(positions / base ** (power * even / d)).sin()
     cos = (positions / base ** (power * (even + cosine_shift) / d)).cos()
     if layout == "halves":
         return torch.cat([sin, cos], dim=1)
@@ -324,6 +381,7 @@ SINUSOIDAL_POSITIONS = Exercise(
         Case("one pair of columns", n_positions=5, d_model=2),
         Case("more columns than positions", n_positions=7, d_model=12),
         Case("many positions", n_positions=130, d_model=10),
+        Case("a long text", n_positions=600, d_model=2),
         Case("the lesson's sizes", familiar=True, n_positions=64, d_model=64),
     ],
     hints=(
@@ -383,12 +441,18 @@ SINUSOIDAL_POSITIONS = Exercise(
             partial(_sinusoids, base=1_000),
             partial(_sinusoids, base=100_000),
         ),
+        Mistake(
+            "hard_coded_size",
+            "Your exponent is divided by the same number however wide the table is. Where should "
+            "d come from?",
+            *(lambda n, d, fixed=fixed: _sinusoids(n, d, power=d / fixed) for fixed in (64, 512)),
+        ),
     ],
 )
 
 
 def _embedding_case(about: str, vocab_size: int, context: int, d_model: int, ids: Any) -> Case:
-    sizes = {"vocab_size": vocab_size, "context": context, "d_model": d_model}
+    sizes: dict[str, Any] = {"vocab_size": vocab_size, "context": context, "d_model": d_model}
     weights = random_weights(InputEmbedding(vocab_size, context, d_model))
     return Case(about, familiar=d_model == 64, **sizes, ids=torch.as_tensor(ids), weights=weights)
 
@@ -446,6 +510,7 @@ INPUT_EMBEDDING = Exercise(
             "positions_along_batch",
             "Your positions count the texts of the batch. Which axis of `ids` is time?",
             _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids)]),
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids), None]),
         ),
         Mistake(
             "positions_from_one",
