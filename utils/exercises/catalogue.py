@@ -9,9 +9,9 @@ from utils.exercises.exercise import Exercise
 LESSONS = {
     "6.1": ["lesson_6_1"],
     "6.2": ["lesson_6_2"],
-    "6.3": ["lesson_6_3"],
+    "6.3": ["lesson_6_3_attention", "lesson_6_3_heads", "lesson_6_3_rotary"],
     "6.4": ["lesson_6_4"],
-    "6.5": ["lesson_6_5"],
+    "6.5": ["lesson_6_5_decoder", "lesson_6_5_encoder_decoder"],
     "6.6": ["lesson_6_6_training", "lesson_6_6_generation"],
     "translation": ["lab_translation"],
 }

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from utils.attention import MultiHeadAttention, causal_mask
+from utils.attention import MultiHeadAttention, causal_mask, padding_mask
 from utils.block import Block, FeedForward, LayerNorm, layer_norm
 from utils.exercises.exercise import Answer, Case, Exercise, Fault, Mistake
 from utils.exercises.modules import forward_with, random_weights, with_forward
@@ -16,8 +17,24 @@ from utils.exercises.modules import forward_with, random_weights, with_forward
 
 def _feed_forward_case(about: str, d_model: int, d_hidden: int, *lead: int, **more: Any) -> Case:
     weights = random_weights(FeedForward(d_model, d_hidden))
-    sizes, x = {"d_model": d_model, "d_hidden": d_hidden}, torch.randn(*lead, d_model) * 2
-    return Case(about, familiar=d_model == 64, **sizes, **more, x=x, weights=weights)
+    inputs = {"d_model": d_model, "d_hidden": d_hidden, **more}
+    x = torch.randn(*lead, d_model) * 2
+    return Case(about, familiar=d_model == 64, **inputs, x=x, weights=weights)
+
+
+def _run_feed_forward(answer: Answer, x: Tensor, weights: Any, **made_of: Any) -> Any:
+    module = answer(*made_of.values())
+    result = forward_with(module, weights, x)
+    if isinstance(result, Tensor):
+        many = x.detach().repeat(16, 1, 1)
+        runs = [torch.func.functional_call(module.train(), weights, many.clone()) for _ in range(2)]
+        if not torch.allclose(runs[0], runs[1], equal_nan=True):
+            raise Fault(
+                "not_repeatable",
+                "The same input gave two different results. The formula has nothing random in "
+                "it: is there a dropout, or a layer made anew in each call?",
+            )
+    return result
 
 
 _network = partial(with_forward, FeedForward)
@@ -26,7 +43,7 @@ FEED_FORWARD = Exercise(
     id="feed_forward",
     name="FeedForward",
     reference=FeedForward,
-    run=lambda answer, x, weights, **made_of: forward_with(answer(*made_of.values()), weights, x),
+    run=_run_feed_forward,
     cases=lambda: [
         _feed_forward_case("one token", 2, 8, 1, 1),
         _feed_forward_case("a hidden layer that is not four times as wide", 4, 7, 2, 3),
@@ -72,7 +89,11 @@ FEED_FORWARD = Exercise(
         ),
         Mistake(
             "hard_coded_size",
-            "Your hidden layer is always four times the width. Which argument sets its size?",
+            "Your layers have sizes of their own, whatever the constructor is given. Can both "
+            "widths come from its arguments?",
+            lambda d_model, d_hidden, *more: FeedForward(d_model, 256, *more),
+            lambda d_model, d_hidden, *more: FeedForward(64, d_hidden, *more),
+            lambda d_model, d_hidden, *more: FeedForward(64, 256, *more),
             lambda d_model, d_hidden, *more: FeedForward(d_model, 4 * d_model, *more),
         ),
     ],
@@ -85,34 +106,36 @@ def _norm(
     bias: Tensor | float,
     eps: float = 1e-5,
     *,
-    dim: Any = -1,
+    dims: tuple[Any, Any] = (-1, -1),
     keepdim: tuple[bool, bool] = (True, True),
+    by_hand: bool = False,
     correction: int = 0,
     centre: bool = True,
     divisor: Callable[[Tensor, float], Tensor] = lambda variance, eps: (variance + eps).sqrt(),
     finish: Callable[..., Tensor] = lambda normed, gain, bias: normed * gain + bias,
 ) -> Tensor:
-    mean = x.mean(dim, keepdim[0]) if centre else 0
-    variance = x.var(dim, correction=correction, keepdim=keepdim[1])
-    return finish((x - mean) / divisor(variance, eps), gain, bias)
+    """With no keyword, this is right. `dims` and `keepdim` are the mean's, then the variance's."""
+    centred = x - x.mean(dims[0], keepdim[0]) if centre else x
+    if by_hand:
+        variance = centred.square().mean(dims[1], keepdim[1])
+    else:
+        variance = x.var(dims[1], correction=correction, keepdim=keepdim[1])
+    return finish(centred / divisor(variance, eps), gain, bias)
 
 
 def _norm_cases(with_bias: bool) -> list[Case]:
-    def case(about: str, x: Tensor, extreme: bool = False, **eps: float) -> Case:
+    def case(about: str, x: Tensor, extreme: bool = False, **eps: Any) -> Case:
         d = x.shape[-1]
-        bias = {"bias": torch.randn(d)} if with_bias else {}
+        bias: dict[str, Any] = {"bias": torch.randn(d)} if with_bias else {}
         return Case(
             about, extreme=extreme, familiar=d == 64, x=x, gain=torch.randn(d), **bias, **eps
         )
 
-    small: dict[str, Any] = {
-        "x": torch.tensor([[1.0, 2.0, 6.0]]),
-        "gain": torch.tensor([1.0, 2.0, 3.0]),
-    }
+    small: dict[str, Any] = {"x": torch.tensor([[1.0, 2.0, 6.0]]), "gain": torch.arange(1.0, 4)}
+    if with_bias:
+        small["bias"] = torch.tensor([0.0, 0.0, 1.0])
     return [
-        Case(
-            "one token", **small, **({"bias": torch.tensor([0.0, 0.0, 1.0])} if with_bias else {})
-        ),
+        Case("one token", **small),
         case("a lone vector", torch.randn(5)),
         case("as many tokens as features", torch.randn(4, 4, 4) * 3 + 1),
         case("a batch", torch.randn(2, 3, 7) * 2 - 1),
@@ -121,6 +144,8 @@ def _norm_cases(with_bias: bool) -> list[Case]:
         case("large values", torch.randn(3, 6) * 1000, extreme=True),
         case("a tiny variance", torch.randn(2, 8) * 0.002, extreme=True),
         case("features that are all zero", torch.zeros(2, 4), extreme=True),
+        case("features that are all equal", torch.full((3, 4), 2.0), extreme=True),
+        case("one feature far from the rest", torch.randn(1, 130) + torch.eye(1, 130) * 90),
         case("the lesson's sizes", torch.randn(2, 5, 64)),
     ]
 
@@ -134,14 +159,23 @@ _EPS_OUTSIDE = (
     "after the square root. On which side of the root does the formula have it?"
 )
 _EPS_MISSING = "When there is no spread at all, you divide 0 by 0. Where does `eps` come in?"
-_EPS_FIXED = "You are right for the default `eps` only. Is the argument used?"
+_EPS_FIXED = "Your result is the same whichever `eps` is given. Is the argument used?"
+_USUAL_EPS = (1e-5, 1e-6, 1e-8, 1e-12)
+_WRONG_AXES = (0, 1, 2, -2, None, (-2, -1), (0, 1), (1, 2))
 
 LAYER_NORM = Exercise(
     id="layer_norm",
     reference=layer_norm,
     cases=partial(_norm_cases, with_bias=True),
     gradients=True,
-    shortcuts=["layer_norm", "native_layer_norm", "group_norm", "instance_norm", "batch_norm"],
+    shortcuts=[
+        "layer_norm",
+        "native_layer_norm",
+        "group_norm",
+        "instance_norm",
+        "batch_norm",
+        "rms_norm",
+    ],
     hints=(
         "Every statistic is taken over the last axis, for each token on its own.",
         "Subtract the mean. The variance is the mean of the squares of what is left. Keep the axis "
@@ -156,28 +190,50 @@ LAYER_NORM = Exercise(
             "d - 1 unless they are told otherwise: what does the formula divide by?",
             partial(_norm, correction=1),
         ),
-        Mistake("eps_outside_root", _EPS_OUTSIDE, partial(_norm, divisor=_outside_root)),
+        Mistake(
+            "eps_outside_root",
+            _EPS_OUTSIDE,
+            partial(_norm, divisor=_outside_root),
+            lambda x, gain, bias, eps=1e-5: _norm(x, gain, bias, 0) + eps * gain,
+            lambda x, gain, bias, eps=1e-5: _norm(x, gain, bias, 0) + eps,
+        ),
         Mistake(
             "std_plus_eps",
             "You divide by `x.std() + eps`, which differs from the formula twice. Does `std` "
             "divide by d or by d - 1? And on which side of the root does `eps` belong?",
             partial(_norm, divisor=_outside_root, correction=1),
         ),
-        Mistake("eps_missing", _EPS_MISSING, partial(_norm, divisor=lambda v, eps: v.sqrt())),
-        Mistake("eps_ignored", _EPS_FIXED, lambda x, gain, bias, eps=0: _norm(x, gain, bias)),
+        Mistake(
+            "eps_missing",
+            _EPS_MISSING,
+            *(partial(_norm, divisor=lambda v, eps: v.sqrt(), correction=n) for n in (0, 1)),
+        ),
+        Mistake(
+            "eps_ignored",
+            _EPS_FIXED,
+            *(lambda x, g, b, _=0, eps=eps: _norm(x, g, b, eps) for eps in _USUAL_EPS),
+        ),
         Mistake(
             "wrong_axis",
             "Your statistics mix different tokens, so one token's result depends on the others. "
             "Which axis holds one token's features, however many axes there are?",
-            *(partial(_norm, dim=dim) for dim in (0, 1, -2, None, (-2, -1), (0, 1))),
+            *(partial(_norm, dims=(dim, dim)) for dim in _WRONG_AXES),
+            lambda x, *rest: _norm(x, *rest, dims=(axes := [*range(1, x.ndim)], axes)),
+            lambda x, *rest: _norm(x, *rest, dims=(axes := [*range(x.ndim - 1)], axes)),
+            *(
+                partial(_norm, dims=dims, by_hand=by_hand)
+                for dim, by_hand in product((0, 1, -2, None), (False, True))
+                for dims in ((dim, -1), (-1, dim))
+            ),
         ),
         Mistake(
             "no_keepdim",
             "A mean or a variance has lost its axis, so broadcasting lines it up with the features "
             "and not with the tokens. Which argument keeps that axis, with length 1?",
-            *(partial(_norm, keepdim=k) for k in ((False, False), (True, False), (False, True))),
-            lambda x, gain, bias, eps=1e-5: (
-                (c := x - x.mean(-1)) / (c.square().mean(-1) + eps).sqrt() * gain + bias
+            *(
+                partial(_norm, keepdim=keepdim, by_hand=by_hand)
+                for keepdim in ((False, False), (True, False), (False, True))
+                for by_hand in (False, True)
             ),
         ),
         Mistake(
@@ -185,13 +241,14 @@ LAYER_NORM = Exercise(
             "You divide by the variance, so doubling the input halves the result. What should you "
             "divide by, for the result not to change?",
             partial(_norm, divisor=lambda variance, eps: variance + eps),
+            partial(_norm, divisor=lambda variance, eps: variance),
         ),
         Mistake(
             "mean_not_subtracted",
             "Your features are rescaled but not centred. What should their mean be, before the "
             "gain and the bias?",
             partial(_norm, centre=False),
-            lambda x, gain, bias, eps=1e-5: _rms(x, gain, eps) + bias,
+            partial(_norm, centre=False, by_hand=True),
         ),
         Mistake(
             "gain_or_bias_ignored",
@@ -202,10 +259,16 @@ LAYER_NORM = Exercise(
         ),
         Mistake(
             "gain_and_bias_misapplied",
-            "The normalising is right, but what follows is not. Which of `gain` and `bias` "
-            "multiplies, which is added, and which comes last?",
+            "You standardise rightly, but `gain` and `bias` do not act as in the formula. Which "
+            "multiplies, which is added, and in what order do the three steps come?",
             partial(_norm, finish=lambda normed, gain, bias: (normed + bias) * gain),
             partial(_norm, finish=lambda normed, gain, bias: normed * bias + gain),
+            partial(_norm, finish=lambda normed, gain, bias: normed / gain + bias),
+            partial(_norm, finish=lambda normed, gain, bias: normed * gain - bias),
+            partial(_norm, finish=lambda normed, gain, bias: normed + gain + bias),
+            partial(_norm, finish=lambda normed, gain, bias: normed * (1 + gain) + bias),
+            lambda x, gain, bias, eps=1e-5: layer_norm(x * gain + bias, gain**0, bias * 0, eps),
+            lambda x, gain, bias, eps=1e-5: layer_norm(x * gain, gain**0, bias, eps),
         ),
     ],
 )
@@ -220,18 +283,30 @@ def _dropout(x: Tensor, p: float, training: bool, flaw: str = "") -> Tensor:
 
 def _run_dropout(answer: Answer, x: Tensor, p: float, training: bool) -> Any:
     """Sum up a random result by what does not depend on the draw."""
-    result = answer(x, p, training)
-    if not isinstance(result, Tensor) or result.shape != x.shape:
-        return result
-    kept = result != 0
-    factors = (result / x)[kept].double().round(decimals=3).unique().tolist()
-    if not kept.all() and (kept.all(0).any() or kept.all(1).any()):
+    tracked = x.clone().requires_grad_()
+    draws = [answer(tracked.clone(), p, training) for _ in range(8)]
+    if not isinstance(draws[0], Tensor) or draws[0].shape != x.shape:
+        return draws[0]
+    factors = torch.stack(draws).detach() / x
+    kept = factors != 0
+    mixed = kept.any() and not kept.all()
+    if mixed and ((kept == kept[:, :1]).all() or (kept == kept[..., :1]).all()):
         raise Fault(
             "dropout_shared",
             "Whole rows or columns are kept or dropped together. What shape should the random "
             "draw have, for each number to get its own?",
         )
-    return round(1 - kept.float().mean().item(), 1), factors[:4]
+    if mixed and (kept == kept[0]).all():
+        raise Fault(
+            "dropout_never_changes",
+            "The same numbers are dropped in every call, so the model could come to rely on the "
+            "rest. Is a seed set inside the function?",
+        )
+    if not draws[0].requires_grad:
+        raise Fault("gradient_cut", "No gradient flows back to `x`. Is it detached on the way?")
+    answer(x, p, training)  # so that a change to the caller's own tensor is seen
+    extremes = {round(end.item(), 3) for end in factors[kept].aminmax()} if kept.any() else ()
+    return round(1 - kept.float().mean().item(), 1), sorted(extremes)
 
 
 DROPOUT = Exercise(
@@ -241,11 +316,11 @@ DROPOUT = Exercise(
     run=_run_dropout,
     results=("share of numbers dropped", "factor on the numbers kept"),
     cases=lambda: [
-        Case(about, x=torch.rand(90, 110) + 1, p=p, training=training)
+        Case(about, x=(torch.rand(40, 60) + 1) * torch.randn(40, 60).sign(), p=p, training=training)
         for about, p, training in [
             ("a model in eval mode", 0.2, False),
-            ("a model in training", 0.2, True),
-            ("heavy dropout in training", 0.6, True),
+            ("a model in training", 0.6, True),
+            ("lighter dropout in training", 0.3, True),
             ("no dropout", 0.0, True),
         ]
     ],
@@ -293,17 +368,41 @@ def post_norm_block(x: Tensor, attend: Answer, feed: Answer, norm1: Answer, norm
 
 
 def _block_cases() -> list[Case]:
+    def norm(x: Tensor, phase: float) -> Tensor:
+        # Gains that differ by feature, or a second norm would wipe out every trace of the first.
+        wave = (torch.arange(x.shape[-1]) * 2.0 + phase).sin()
+        return F.layer_norm(x, x.shape[-1:]) * (1 + wave / 2) + wave.flip(0) / 3
+
     # Four functions of which no two commute, so that every rewiring gives other numbers.
     parts: dict[str, Any] = {
         "attend": lambda x: (x.cumsum(dim=-2) * 0.7 + 0.3).sin() * 2,
         "feed_forward": lambda x: (x.roll(1, dims=-1) - 0.5).tanh() * 1.5,
-        "norm1": lambda x: F.layer_norm(x, x.shape[-1:]) * 1.3 + 0.2,
-        "norm2": lambda x: F.layer_norm(x, x.shape[-1:]) * 0.6 - 0.4,
+        "norm1": lambda x: norm(x, 0.4),
+        "norm2": lambda x: norm(x, 2.9),
     }
     return [
         Case("one token", x=torch.tensor([[[1.0, 2.0, 6.0]]]), **parts),
         Case("a batch", x=torch.randn(2, 3, 5) * 2, **parts),
         Case("a longer text", x=torch.randn(1, 7, 4), **parts),
+        Case("no batch axis", x=torch.randn(4, 6), **parts),
+        Case("large values", extreme=True, x=torch.randn(3, 2, 8) * 40, **parts),
+    ]
+
+
+def _pre(x: Tensor, f: Answer, norm: Answer) -> Tensor:
+    return x + f(norm(x))
+
+
+def _post(x: Tensor, f: Answer, norm: Answer) -> Tensor:
+    return norm(x + f(x))
+
+
+def _in_either_step(right: Answer, *wrong: Answer) -> list[Answer]:
+    """Return the blocks that take a wrong step in place of the first, the second, or both."""
+    return [
+        lambda x, a, f, n1, n2, first=first, second=second: second(first(x, a, n1), f, n2)
+        for step in wrong
+        for first, second in ((step, step), (step, right), (right, step))
     ]
 
 
@@ -356,34 +455,37 @@ _PRE_NORM_MISTAKES: list[tuple[Any, ...]] = [
         "skip_from_normalised",
         "Your skip carries the normalised input, so the stream itself gets normalised on the way. "
         "Only the sublayer should read through the norm: what should its result be added to?",
-        lambda x, a, f, n1, n2: (h := n2((g := n1(x)) + a(g))) + f(h),
-        lambda x, a, f, n1, n2: (h := (g := n1(x)) + a(g)) + f(n2(h)),
-        lambda x, a, f, n1, n2: (h := n2(x + a(n1(x)))) + f(h),
+        *_in_either_step(
+            _pre, lambda x, f, norm: norm(x) + f(norm(x)), lambda x, f, norm: norm(x) + f(x)
+        ),
     ),
     (
         "norm_order_confused",
-        "Your norms come after the sublayers. In a pre-norm block, what does a norm apply to: the "
+        "A norm comes after its sublayer. In a pre-norm block, what does a norm apply to: the "
         "sublayer's input, its output, or the sum?",
-        post_norm_block,
-        lambda x, a, f, n1, n2: (h := x + n1(a(x))) + n2(f(h)),
+        *_in_either_step(
+            _pre,
+            _post,
+            lambda x, f, norm: x + norm(f(x)),
+            lambda x, f, norm: norm(x + f(norm(x))),
+        ),
     ),
     (
         "skip_left_out",
         _SKIP_LEFT_OUT,
-        lambda x, a, f, n1, n2: (h := a(n1(x))) + f(n2(h)),
-        lambda x, a, f, n1, n2: f(n2(x + a(n1(x)))),
-        lambda x, a, f, n1, n2: f(n2(a(n1(x)))),
+        *_in_either_step(_pre, lambda x, f, norm: f(norm(x))),
+        lambda x, a, f, n1, n2: x + f(n2(a(n1(x)))),
     ),
     (
         "second_skip_from_input",
         _SECOND_SKIP,
         lambda x, a, f, n1, n2: x + f(n2(x + a(n1(x)))),
-        lambda x, a, f, n1, n2: x + f(n2(a(n1(x)))),
     ),
     (
         "second_sublayer_fed_input",
         _SECOND_SUBLAYER,
         lambda x, a, f, n1, n2: x + a(n1(x)) + f(n2(x)),
+        lambda x, a, f, n1, n2: x + f(n2(x)),
     ),
     *_rewired(pre_norm_block),
 ]
@@ -418,17 +520,20 @@ POST_NORM_BLOCK = Exercise(
     mistakes=[
         Mistake(
             "norm_order_confused",
-            "Your norms sit on the sublayers' branches. In a post-norm block, what does a norm "
+            "A norm comes before its addition. In a post-norm block, what does a norm "
             "apply to: the sublayer's input, its output, or the sum?",
-            pre_norm_block,
-            lambda x, a, f, n1, n2: (h := x + n1(a(x))) + n2(f(h)),
+            *_in_either_step(
+                _post,
+                _pre,
+                lambda x, f, norm: x + norm(f(x)),
+                lambda x, f, norm: norm(x) + f(x),
+                lambda x, f, norm: norm(x) + f(norm(x)),
+            ),
         ),
         Mistake(
             "skip_left_out",
             _SKIP_LEFT_OUT,
-            lambda x, a, f, n1, n2: n2((h := n1(a(x))) + f(h)),
-            lambda x, a, f, n1, n2: n2(f(n1(x + a(x)))),
-            lambda x, a, f, n1, n2: n2(f(n1(a(x)))),
+            *_in_either_step(_post, lambda x, f, norm: norm(f(x))),
         ),
         Mistake(
             "second_skip_from_input",
@@ -456,7 +561,7 @@ def _parts(d_model: int, n_heads: int) -> list[nn.Module]:
     return [attention, feed_forward, LayerNorm(d_model), LayerNorm(d_model)]
 
 
-def _module_case(about: str, n_heads: int, x: Tensor, **mask: Tensor) -> Case:
+def _module_case(about: str, n_heads: int, x: Tensor, **mask: Any) -> Case:
     attention, feed_forward, norm1, norm2 = _parts(x.shape[-1], n_heads)
     weights = random_weights(Block(attention, feed_forward, norm1, norm2))
     return Case(about, n_heads=n_heads, x=x, **mask, weights=weights)
@@ -468,6 +573,9 @@ def _as_module(wiring: Answer, masking: Answer = lambda x, mask: mask) -> type[n
         return wiring(x, attend, m.feed_forward, m.norm1, m.norm2)
 
     return with_forward(Block, forward)
+
+
+_SOME_PADDING = padding_mask(torch.tensor([[1, 1, 1, 0], [1, 1, 0, 0]]), 0)
 
 
 class _Block(Block):
@@ -487,6 +595,7 @@ BLOCK = Exercise(
         _module_case("one token", 1, torch.randn(1, 1, 3)),
         _module_case("no mask", 2, torch.randn(3, 4, 6)),
         _module_case("a causal mask", 4, torch.randn(2, 5, 12), mask=causal_mask(5)),
+        _module_case("a padding mask", 3, torch.randn(2, 4, 18), mask=_SOME_PADDING),
     ],
     gradients=True,
     shortcuts=[Block, nn.TransformerEncoderLayer],
@@ -504,9 +613,17 @@ BLOCK = Exercise(
         ),
         Mistake(
             "mask_assumed_causal",
-            "You hide the future even when there is no mask, but this block serves encoders too. "
-            "Can you pass on the mask that you are given?",
+            "You make a causal mask of your own, but this block serves encoders too. Can you "
+            "pass on whichever mask you are given, even None?",
             _as_module(pre_norm_block, lambda x, mask: causal_mask(x.shape[1])),
+            _as_module(pre_norm_block, lambda x, m: causal_mask(x.shape[1]) if m is None else m),
+            _as_module(pre_norm_block, lambda x, m: m if m is None else causal_mask(x.shape[1])),
+        ),
+        Mistake(
+            "mask_inverted",
+            "Your tokens see exactly what they should not. PyTorch's stock layers need `~mask`: "
+            "does the course's own attention?",
+            _as_module(pre_norm_block, lambda x, mask: None if mask is None else ~mask),
         ),
         *(
             Mistake(id, message, *map(_as_module, wirings))
@@ -539,14 +656,17 @@ RMS_NORM = Exercise(
             "mean_subtracted",
             "The mean is still subtracted somewhere, perhaps inside `var`. What does RMSNorm "
             "square: the features, or their distances from the mean?",
-            lambda x, gain, eps=1e-5: _norm(x, gain, 0.0, eps),
-            lambda x, gain, eps=1e-5: _norm(x, gain, 0.0, eps, centre=False),
+            *(
+                lambda x, g, eps=1e-5, c=c, n=n: _norm(x, g, 0.0, eps, centre=c, correction=n)
+                for c, n in product((True, False), (0, 1))
+            ),
         ),
         Mistake(
             "sum_not_mean",
             "Your results are √d times too small: you divide by the vector's length. What does the "
             "M of RMS stand for?",
             partial(_rms, total=Tensor.sum),
+            partial(_rms, total=Tensor.sum, divisor=_outside_root),
         ),
         Mistake(
             "no_root",
@@ -556,7 +676,11 @@ RMS_NORM = Exercise(
         ),
         Mistake("eps_outside_root", _EPS_OUTSIDE, partial(_rms, divisor=_outside_root)),
         Mistake("eps_missing", _EPS_MISSING, partial(_rms, divisor=lambda v, eps: v.sqrt())),
-        Mistake("eps_ignored", _EPS_FIXED, lambda x, gain, eps=0: _rms(x, gain)),
+        Mistake(
+            "eps_ignored",
+            _EPS_FIXED,
+            *(lambda x, gain, _=0, eps=eps: _rms(x, gain, eps) for eps in _USUAL_EPS),
+        ),
         Mistake(
             "no_keepdim",
             "The mean square has lost its axis, so broadcasting lines it up with the features and "
@@ -566,7 +690,7 @@ RMS_NORM = Exercise(
         Mistake(
             "wrong_axis",
             "Your mean square mixes different tokens. Which axis holds one token's features?",
-            *(partial(_rms, dim=dim) for dim in (0, 1, -2, None)),
+            *(partial(_rms, dim=dim) for dim in _WRONG_AXES),
         ),
         Mistake(
             "gain_ignored",

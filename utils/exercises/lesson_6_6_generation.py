@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from utils import generation
 from utils.exercises.attending import FILLS, SCALING, attention_mistakes, faulty_attention
 from utils.exercises.exercise import Answer, Case, Exercise, Fault, Mistake
-from utils.exercises.lesson_6_3 import attention
+from utils.exercises.lesson_6_3_attention import attention
 from utils.generation import top_k_filter, top_p_filter
 from utils.positions import rope
 
@@ -21,7 +21,7 @@ def _generate(
     prompt = ids
     for _ in range(n_tokens):
         window = {
-            "uncropped": ids,
+            "negative start": ids[:, ids.shape[1] - context :],
             "oldest": ids[:, :context],
             "short": ids[:, -(context - 1) :],
             "last token": ids[:, -1:],
@@ -30,6 +30,7 @@ def _generate(
         logits = model(window)[:, 0 if flaw == "first" else -1]
         new = logits.argmax(dim=-1, keepdim=True) if flaw == "argmax" else pick(logits)
         ids = torch.cat([window if flaw == "text cropped" else ids, new], dim=1)
+        ids = ids[:, -context:] if flaw == "text cropped after" else ids
     return ids[:, prompt.shape[1] :] if flaw == "new only" else ids
 
 
@@ -93,12 +94,14 @@ GENERATE_TOKENS = Exercise(
                 "calls. How many tokens fit?",
                 "short",
                 "last token",
+                "negative start",
             ),
             (
                 "text_cropped",
                 "The new tokens are right, but the start of the text is lost. Do you crop the "
                 "model's input, or the text itself?",
                 "text cropped",
+                "text cropped after",
             ),
             (
                 "new_tokens_not_fed",
@@ -155,6 +158,7 @@ SAMPLING_PROBABILITIES = Exercise(
         Case("a high temperature", logits=torch.randn(3, 7), temperature=2.5, k=4),
         Case("one token kept", logits=torch.randn(2, 4), temperature=0.7, k=1),
         Case("every token kept", logits=torch.randn(2, 6), temperature=0.7, k=6),
+        Case("a temperature near 0", logits=torch.randn(2, 8) * 0.1, temperature=0.05, k=5),
     ],
     shortcuts=[generation.next_token_probabilities],
     hints=(
@@ -184,6 +188,12 @@ SAMPLING_PROBABILITIES = Exercise(
         ),
         Mistake("dropped_logits_zero", _DROPPED_TO_ZERO, partial(_chances, flaw="zeros")),
         Mistake(
+            "not_renormalised",
+            "You drop tokens after the softmax, so a row no longer adds up to 1. Who should get "
+            "their share?",
+            lambda logits, t, k: (logits / t).softmax(-1) * top_k_filter(logits, k).isfinite(),
+        ),
+        Mistake(
             "top_k_ignored",
             "The temperature is right, but every token is kept. Which logits go into the softmax?",
             lambda logits, temperature, k: (logits / temperature).softmax(dim=-1),
@@ -192,33 +202,57 @@ SAMPLING_PROBABILITIES = Exercise(
 )
 
 
-def _nucleus(logits: Tensor, p: float, flaw: str = "", fill: float = -math.inf) -> Tensor:
-    ranked, order = logits.sort(dim=-1, descending=flaw != "ascending")
-    chances = ranked if flaw == "no softmax" else ranked.softmax(dim=-1)
-    totals = chances.cumsum(dim=-1)
-    crossed = totals > p
-    drop = torch.cat([torch.zeros_like(crossed[:, :1]), crossed[:, :-1]], dim=1)
-    if flaw.startswith("crossing"):
-        drop = crossed.clone()
-    if flaw == "one more":
-        drop = torch.cat([torch.zeros_like(drop[:, :1]), drop[:, :-1]], dim=1)
-    if flaw == "shift along batch":
-        drop = torch.cat([torch.zeros_like(crossed[:1]), crossed[:-1]])
-    if flaw == "shift, guard on batch":
-        drop[:, 0] = crossed[:, 0]
-    if flaw.endswith("guard on batch"):
-        drop[0] = False
-    if flaw.endswith("guarded"):
-        drop[:, 0] = False
-    if flaw == "sorted":
-        return ranked.masked_fill(drop, fill)
-    if flaw == "gathered":
-        return ranked.masked_fill(drop, fill).gather(-1, order)
-    if flaw == "mask gathered":
-        return logits.masked_fill(drop.gather(-1, order), fill)
-    return logits.masked_fill(
-        drop if flaw == "mask sorted" else drop.scatter(-1, order, drop), fill
-    )
+def _shifted(drop: Tensor, first: Tensor | None = None) -> Tensor:
+    """Move a mask one place to the right, with `first` or False in the first column."""
+    return torch.cat([torch.zeros_like(drop[:, :1]) if first is None else first, drop[:, :-1]], 1)
+
+
+def _cleared(drop: Tensor, where: Any) -> Tensor:
+    drop = drop.clone()
+    drop[where] = False
+    return drop
+
+
+def _smeared(drop: Tensor) -> Tensor:
+    """Shift as `drop[:, 1:] = drop[:, :-1]` does, which leaves the first column as it was."""
+    return _shifted(drop, drop[:, :1])
+
+
+def _unsorted(drop: Tensor, order: Tensor) -> Tensor:
+    return drop.scatter(-1, order, drop)
+
+
+def _nucleus(
+    logits: Tensor,
+    p: float,
+    *,
+    descending: bool = True,
+    chances: Answer = lambda ranked: ranked.softmax(dim=-1),
+    choose: Answer = _shifted,
+    unsort: Answer = _unsorted,
+    apply: Answer = lambda logits, drop, order: logits.masked_fill(drop, -math.inf),
+    rounding: float = 0,
+) -> Tensor:
+    """With no keyword, this is right. `choose` turns "the total is past p" into "dropped"."""
+    ranked, order = logits.sort(dim=-1, descending=descending)
+    crossed = chances(ranked).cumsum(dim=-1) > (p + rounding if p == 1 else p)
+    return apply(logits, unsort(choose(crossed), order), order)
+
+
+def _nuclei(step: str, *faults: Any) -> list[Answer]:
+    """Return each fault twice, since rounding decides whether a row's total gets past p = 1."""
+    return [
+        partial(_nucleus, **{step: fault}, rounding=rounding)
+        for fault in faults
+        for rounding in (-1e-4, 1e-4)
+    ]
+
+
+def _left_sorted(logits: Tensor, drop: Tensor, order: Tensor) -> Tensor:
+    return logits.masked_fill(drop, -math.inf).gather(-1, order)
+
+
+_BEST = slice(None), 0  # each row's first column
 
 
 def _run_filter(answer: Answer, logits: Tensor, p: float) -> Any:
@@ -233,8 +267,10 @@ def _logits(*rows: list[float]) -> Tensor:
     return torch.tensor(rows).log() + 2 + torch.arange(len(rows))[:, None]
 
 
-def _nuclei(*flaws: str) -> list[Answer]:
-    return [partial(_nucleus, flaw=flaw) for flaw in flaws]
+def _between_totals(logits: Tensor, kept: int) -> float:
+    """Return a p that keeps this many of one row's tokens, and is far from a tie."""
+    totals = logits[0].softmax(dim=-1).sort(descending=True).values.cumsum(dim=-1)
+    return round(totals[kept - 2 : kept].mean().item(), 5)
 
 
 def _top_p_cases() -> list[Case]:
@@ -243,16 +279,21 @@ def _top_p_cases() -> list[Case]:
         [0.23, 0.17, 0.19, 0.2, 0.21],
         [0.01, 0.04, 0.9, 0.02, 0.03],
     )
+    flat = torch.linspace(-1, 1, 300)[None, torch.randperm(300)]
     return [
         Case("probabilities 0.2, 0.5 and 0.3", logits=_logits([0.2, 0.5, 0.3]), p=0.7),
         Case("a favourite that is above p on its own", logits=_logits([0.1, 0.2, 0.7]), p=0.6),
         Case("a vocabulary of one", logits=torch.tensor([[0.5], [1.5], [-1.0], [2.0]]), p=0.5),
         Case("rows that keep different numbers of tokens", logits=_logits(*rows), p=0.75),
         Case("a tiny p", logits=_logits(*rows), p=1e-6),
-        Case("a p of 1", logits=_logits(*rows[:2]), p=1.0),
+        Case("a p of 1", logits=_logits(rows[0]), p=1.0),
+        Case("a p just below 1", logits=_logits([0.004, 0.6, 0.0002, 0.3958]), p=0.999),
+        Case("a p that needs every token", logits=_logits(*rows[:2]), p=0.98),
+        Case("negative logits", logits=_logits(*rows[:2]) - 30, p=0.55),
         Case("large logits", logits=_logits(*rows) + 200, p=0.86),
         Case("a token dropped already", logits=_logits([0.3, 0.0, 0.6, 0.1]), p=0.8),
         Case("a large vocabulary", logits=torch.randn(2, 65) * 2, p=0.9),
+        Case("hundreds of likely tokens", logits=flat, p=_between_totals(flat, 270)),
     ]
 
 
@@ -273,46 +314,92 @@ TOP_P_FILTER = Exercise(
             "crossing_token_dropped",
             "You drop the token whose probability takes the total past p, so what you keep adds up "
             "to less than p. Should a token be judged by the total with it, or before it?",
-            *_nuclei("crossing", "crossing, guarded"),
-            lambda logits, p: logits if p == 1 else _nucleus(logits, p, "crossing"),
-            lambda logits, p: _nucleus(logits, p - 1e-6, "crossing"),
-            lambda logits, p: _nucleus(logits, p - 1e-6, "crossing, guarded"),
+            *_nuclei("choose", lambda crossed: crossed, lambda crossed: _cleared(crossed, _BEST)),
         ),
         Mistake(
             "sort_not_undone",
             "You drop the right number of tokens, but the result is not back in the vocabulary's "
             "order, so ids no longer match their logits. The sort's indices say where each value "
             "came from: what sends it back there?",
-            *_nuclei("sorted", "mask sorted", "gathered", "mask gathered"),
+            *_nuclei("unsort", lambda drop, order: drop, lambda d, order: d.gather(-1, order)),
+            *_nuclei(
+                "apply",
+                _left_sorted,
+                lambda z, drop, order: _left_sorted(z, drop, order).gather(-1, order),
+                lambda z, drop, order: z.gather(-1, order).masked_fill(drop, -math.inf),
+            ),
         ),
         Mistake(
             "guard_on_batch_axis",
-            "The first row of the batch keeps everything. An index that was meant for each row's "
-            "best token is picking a row: which axis should it be on?",
-            *_nuclei("crossing, guard on batch", "shift, guard on batch", "shift along batch"),
-            lambda logits, p: torch.cat([logits[:1], top_p_filter(logits[1:], p)]),
+            "The first row of the batch is treated unlike the others. An index that was meant for "
+            "each row's best token is picking a row: which axis should it be on?",
+            *_nuclei(
+                "choose",
+                *(
+                    lambda crossed, shift=shift, where=where: _cleared(shift(crossed), where)
+                    for shift in (_shifted, _smeared, Tensor.clone, lambda c: c.roll(1, dims=-1))
+                    for where in (0, (0, 0))
+                ),
+                lambda crossed: _shifted(crossed.T).T,
+                lambda crossed: _cleared(_smeared(crossed.T).T, _BEST),
+            ),
+        ),
+        Mistake(
+            "best_token_dropped",
+            "A row can lose its best token, and with it every chance of a draw. After you shift "
+            "the mask, what is left in its first column?",
+            *_nuclei("choose", _smeared, lambda crossed: crossed.roll(1, dims=-1)),
         ),
         Mistake(
             "one_too_many_kept",
-            "You keep one token more than is needed to reach p. Is the mask shifted twice?",
-            *_nuclei("one more"),
+            "You keep one token more than is needed to reach p. Is the mask shifted twice, or is 1 "
+            "added to a count that has it already?",
+            *_nuclei(
+                "choose",
+                lambda crossed: _shifted(_shifted(crossed)),
+                lambda crossed: _cleared(_smeared(_smeared(crossed)), _BEST),
+            ),
         ),
-        Mistake("dropped_logits_zero", _DROPPED_TO_ZERO, partial(_nucleus, fill=0.0)),
+        Mistake(
+            "rows_filtered_alike",
+            "You are right for one row, but in a batch one row's choice is applied to the others. "
+            "Does each row keep a mask of its own?",
+            *_nuclei(
+                "unsort",
+                lambda drop, order: _unsorted(drop, order).any(dim=0),
+                lambda drop, order: _unsorted(drop, order)[0],
+            ),
+        ),
+        Mistake(
+            "mask_inverted",
+            "You drop exactly the tokens that should stay. Does your mask mark those to keep, or "
+            "those to fill?",
+            *_nuclei("choose", lambda crossed: ~_shifted(crossed)),
+        ),
+        Mistake(
+            "dropped_logits_zero",
+            _DROPPED_TO_ZERO,
+            *_nuclei("apply", lambda z, drop, _: z.masked_fill(drop, 0), lambda z, d, _: z * ~d),
+        ),
         Mistake(
             "logits_summed",
             "Your running total adds up logits. What is p a total of?",
-            *_nuclei("no softmax"),
+            *_nuclei("chances", lambda ranked: ranked),
+            lambda z, p: _nucleus(
+                z, p, chances=lambda r: r, choose=lambda c: _shifted(c.cummax(1)[0])
+            ),
         ),
         Mistake(
             "sorted_ascending",
             "You keep the least likely tokens. Which way does `sort` go unless it is told?",
-            *_nuclei("ascending"),
+            *_nuclei("descending", False),
         ),
         Mistake(
             "probabilities_returned",
             "You keep the right tokens, but return probabilities, or their logs. What should a "
             "kept token's entry be?",
             lambda logits, p: top_p_filter(logits, p).softmax(-1),
+            lambda logits, p: top_p_filter(logits, p).log_softmax(-1),
             lambda logits, p: logits.softmax(-1) * top_p_filter(logits, p).isfinite(),
             lambda logits, p: logits.softmax(-1).where(
                 top_p_filter(logits, p).isfinite(), -math.inf
@@ -335,12 +422,13 @@ def _cached(
     attend: Answer | None = None,
 ) -> tuple[Tensor, Cache]:
     past, new = cache[0].shape[-2], q.shape[-2]
-    start = {"from zero": 0, "one late": past + 1, "after append": past + new}.get(flaw, past)
+    starts = {"from zero": 0, "late": past + 1, "early": past - 1, "after append": past + new}
     raw = k
     if rotate:
-        positions = torch.arange(start, start + new)
-        q = rotate(q, positions)
+        positions = torch.arange(new) + starts.get(flaw, past)
+        q = q if flaw == "queries unturned" else rotate(q, positions)
         k = k if flaw in ("all keys turned", "keys unturned") else rotate(k, positions)
+        v = rotate(v, positions) if flaw == "values turned" else v
     keys, values = (
         torch.cat(pair[::-1] if flaw == "new first" else pair, dim=-2)
         for pair in ([cache[0], k], [cache[1], v])
@@ -352,7 +440,10 @@ def _cached(
         "corner": ones.tril(),
         "corner for chunks": ones.tril() if new > 1 else None,
         "square": ones[:, :new].tril(),
+        "square for chunks": ones[:, :new].tril() if new > 1 else None,
+        "whole square": ones.new_ones(past + new, past + new).tril(),
         "no mask": None,
+        "prompt only": None if past else ones.tril(),
         "leaks": ones.tril(past + 1),
         "hides self": ones.tril(past - 1),
     }.get(flaw, ones.tril(past))
@@ -360,15 +451,19 @@ def _cached(
     kept = {
         "stale": cache,
         "forgets": (k, v),
+        "rolls": (keys[..., new:, :], values[..., new:, :]),
+        "old keys": (cache[0], values),
+        "old values": (keys, cache[1]),
         "raw keys kept": (torch.cat([cache[0], raw], dim=-2), values),
     }.get(flaw, (keys, values))
     return (attend or attention)(q, *seen)[0], kept
 
 
 def _cache_case(about: str, past: int, new: int, *lead: int, rotate: Answer | None = None) -> Case:
-    q, k, v = torch.randn(*lead, new, 4), torch.randn(*lead, new, 4), torch.randn(*lead, new, 6)
-    cache = torch.randn(*lead, past, 4), torch.randn(*lead, past, 6)
-    return Case(about, q=q, k=k, v=v, cache=cache, **({"rotate": rotate} if rotate else {}))
+    q, k, v = torch.randn(3, *lead, new, 4)
+    cache = tuple(torch.randn(2, *lead, past, 4))
+    rotary: dict[str, Any] = {"rotate": rotate} if rotate else {}
+    return Case(about, q=q, k=k, v=v, cache=cache, **rotary)
 
 
 def _run_cached(answer: Answer, **inputs: Any) -> Any:
@@ -397,6 +492,7 @@ CACHED_ATTENTION = Exercise(
         _cache_case("rotary positions, and an empty cache", 0, 5, 2, 3, rotate=rope),
         _cache_case("rotary positions, and one new token", 7, 1, 2, 3, rotate=rope),
         _cache_case("rotary positions, and two new tokens", 5, 2, 1, 3, rotate=rope),
+        _cache_case("a long past", 70, 2, 1, 2),
     ],
     hints=(
         "The cache's length tells you the position of the first new token. Which keys may that "
@@ -415,26 +511,26 @@ CACHED_ATTENTION = Exercise(
         ),
         Mistake(
             "square_mask_on_chunk",
-            "You are right for one new token, or with an empty cache, but your mask is square. How "
+            "You are right with an empty cache, but your mask is square. Once there is a past, how "
             "many queries are there, and how many keys?",
-            *_caches("square"),
+            *_caches("square", "square for chunks", "whole square"),
         ),
         Mistake(
             "chunk_not_masked",
-            "You are right for one new token, but when several come together the first can see the "
-            "second. What hides it?",
-            *_caches("no mask"),
+            "You are right for one new token, but when several join the cache together the first "
+            "can see the second. What hides it?",
+            *_caches("no mask", "prompt only"),
         ),
         Mistake(
             "mask_off_by_one",
-            "Your mask's diagonal is one place out. Which is the last key that a new token may see?",
+            "Your mask's diagonal is one place out. Which is the last key that a new token sees?",
             *_caches("leaks", "hides self"),
         ),
         Mistake(
             "wrong_position_offset",
             "The new tokens are rotated for the wrong positions. If the cache holds positions 0 to "
             "6, where does the next token stand?",
-            *_caches("from zero", "one late", "after append"),
+            *_caches("from zero", "late", "early", "after append"),
         ),
         Mistake(
             "keys_rotated_twice",
@@ -449,6 +545,18 @@ CACHED_ATTENTION = Exercise(
             *_caches("keys unturned", "raw keys kept"),
         ),
         Mistake(
+            "one_side_rotated",
+            "The keys are rotated and the queries are not, so a score depends on where a key is, "
+            "and not on how far back. What must turn with them?",
+            *_caches("queries unturned"),
+        ),
+        Mistake(
+            "values_rotated",
+            "The values are rotated too. Rotations cancel in a dot product: do the values ever "
+            "enter one?",
+            *_caches("values turned"),
+        ),
+        Mistake(
             "rotation_ignored",
             "You are right without `rotate`, but it changes nothing. Is it applied?",
             lambda q, k, v, cache, rotate=None: _cached(q, k, v, cache),
@@ -457,7 +565,7 @@ CACHED_ATTENTION = Exercise(
             "stale_cache",
             "This step's output is right, but the cache that you return lacks some tokens, so the "
             "next step's will not be. What should it hold?",
-            *_caches("stale", "forgets"),
+            *_caches("stale", "forgets", "rolls", "old keys", "old values"),
         ),
         Mistake(
             "cache_unused",

@@ -3,6 +3,7 @@
 import math
 import re
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from utils.exercises.exercise import Answer, Case, Exercise, Fault, Mistake
+from utils.model import Config
 from utils.training import get_batch, learning_rate, next_token_loss
 
 
@@ -27,18 +29,27 @@ _OVERRUN = (
 )
 
 
+_DRAWS = 24  # batches: a fair draw then misses a place less than once in a million checks
+
+
 def _run_batches(answer: Answer, tokens: Tensor, batch_size: int, context: int) -> Any:
     """Sum up many random batches by what does not depend on the draws."""
     try:
-        batches = [answer(tokens, batch_size, context) for _ in range(40)]
+        batches = [answer(tokens, batch_size, context) for _ in range(_DRAWS)]
     except (IndexError, RuntimeError, ValueError) as error:
         if not re.search("out of bounds|equal size|expected sequence of length", str(error)):
             raise
         raise Fault(*_OVERRUN) from None
-    if len({getattr(batch, "shape", None) for batch in batches}) > 1:
+    if batches[0] is None:
+        return None
+    if not isinstance(batches[0], Tensor):
+        raise Fault(
+            "wrong_type",
+            f"You return a {type(batches[0]).__name__}, and the task asks for one tensor with a "
+            "row for each window. Which function joins rows into one?",
+        )
+    if len({batch.shape for batch in batches}) > 1:
         raise Fault(*_OVERRUN)
-    if not all(isinstance(batch, Tensor) and batch.ndim == 2 for batch in batches):
-        return batches[0]
     if (shape := tuple(batches[0].shape)) != (batch_size, context + 1):
         if shape == (batch_size, context):
             raise Fault(
@@ -46,50 +57,79 @@ def _run_batches(answer: Answer, tokens: Tensor, batch_size: int, context: int) 
                 "Your windows hold `context` tokens, so the last of them has nothing to predict. "
                 "How many tokens do `context` inputs and their targets take?",
             )
-        raise Fault(
-            "wrong_shape",
-            f"Your batch has the shape {shape}, and should have {(batch_size, context + 1)}. "
-            "Which axis runs over the windows?",
-        )
-    rows = torch.cat(batches)
-    if rows.dtype != tokens.dtype:
-        raise Fault("wrong_dtype", f"Ids must stay integers, and yours are {rows.dtype}. Why?")
-    if not torch.isin(rows, tokens).all():
+        sizes = f"Your batch has the shape {shape}, and should have {(batch_size, context + 1)}."
+        if answer(tokens, batch_size + 1, context).shape == shape:
+            raise Fault(
+                "hard_coded_size", f"{sizes} Does `batch_size` decide how many rows it has?"
+            )
+        raise Fault("wrong_shape", f"{sizes} Which axis runs over the windows?")
+    starts = _starts(torch.stack(batches), tokens)
+    _require_fair(starts, len(tokens) - context)
+    return (starts.unique().tolist(),)
+
+
+def _starts(batches: Tensor, tokens: Tensor) -> Tensor:
+    """Return where each window began, in a text whose tokens all differ."""
+    if batches.dtype != tokens.dtype:
+        raise Fault("wrong_dtype", f"Ids must stay integers, and yours are {batches.dtype}. Why?")
+    found, places = (batches[..., None] == tokens).max(dim=-1)
+    if not found.any():
         raise Fault(
             "places_not_tokens",
             "Your batch holds numbers that are not in `tokens`. Are they the places, not yet "
             "looked up?",
         )
-    if (rows.diff() != 1).any():
+    if not found.all() or (places.diff() % len(tokens) != 1).any():
         raise Fault(
             "window_not_contiguous",
-            "The tokens of a row were not neighbours in the text. How many random numbers does one "
-            "window need?",
+            "The tokens of a row were not neighbours in the text. Is each row one slice of "
+            "`tokens`, from one random start?",
         )
-    if len(tokens) > context + 1 and batch_size > 1 and all((b == b[0]).all() for b in batches):
-        raise Fault(
-            "one_start_for_all",
-            "Every row of a batch is the same window. How many starting places do you draw?",
-        )
-    if len(tokens) > context + 1 and all(torch.equal(batch, batches[0]) for batch in batches):
+    if (places.diff() != 1).any():
+        raise Fault(*_OVERRUN)
+    return places[..., 0]
+
+
+def _require_fair(starts: Tensor, n_places: int) -> None:
+    """Object to starts, (draws, batch), that chance would hardly ever give."""
+    if n_places < 4:
+        return
+    if (starts == starts[0]).all():
         raise Fault(
             "same_batch_every_time",
             "Every call gives the same batch, so most of the text would never be seen. Are the "
             "starts random, and is a seed set inside the function?",
         )
-    return ((rows[:, 0].unique() - tokens[0]).tolist(),)
+    if len((starts.diff() % n_places).unique(dim=0)) == 1:
+        raise Fault(
+            "one_start_for_all",
+            "The rows of a batch are all the same window, or follow from its first. How many "
+            "starting places do you draw?",
+        )
+    counts = starts.flatten().bincount(minlength=n_places)
+    fair = starts.numel() / n_places
+    if counts.all() and counts.max() > fair + 6 * math.sqrt(fair):
+        raise Fault(
+            "starts_uneven",
+            f"Windows start at place {counts.argmax()} far more often than elsewhere. Do you draw "
+            "from too wide a range, and then move the starts that do not fit?",
+        )
+
+
+def _text(length: int) -> Tensor:
+    return torch.randperm(80)[:length] + 20
 
 
 GET_BATCH = Exercise(
     id="get_batch",
     reference=get_batch,
     run=_run_batches,
-    results=("places at which windows started, over 40 batches",),
+    results=(f"places at which windows started, over {_DRAWS} batches",),
     cases=lambda: [
-        Case("room for four windows", tokens=torch.arange(10, 16), batch_size=4, context=2),
-        Case("a batch of one", tokens=torch.arange(20, 27), batch_size=1, context=5),
-        Case("a longer text", tokens=torch.arange(30, 42), batch_size=7, context=3),
-        Case("room for one window", tokens=torch.arange(50, 59), batch_size=2, context=8),
+        Case("room for four windows", tokens=_text(6), batch_size=4, context=2),
+        Case("a batch of one", tokens=_text(7), batch_size=1, context=5),
+        Case("a longer text", tokens=_text(12), batch_size=7, context=3),
+        Case("room for one window", tokens=_text(9), batch_size=2, context=8),
     ],
     hints=(
         "With 6 tokens and a context of 2, at which places can a window start?",
@@ -117,15 +157,43 @@ GET_BATCH = Exercise(
 def _toy_logits(table: Tensor, ids: Tensor) -> Tensor:
     """A causal stand-in for a model: logits from each token, its position and its past."""
     own = table[ids]
-    return own + own.cumsum(dim=1).sin() + torch.arange(ids.shape[1])[:, None] * table[0] * 0.3
+    return own + own.cumsum(dim=1).sin() + torch.arange(ids.shape[1])[:, None].sin() * table[0]
 
 
 def _run_loss(answer: Answer, tokens: Tensor, weights: Tensor) -> Any:
+    lengths = []
+
     class Model(nn.Module):
+        config = Config(vocab_size=len(weights), context=tokens.shape[1] - 1)
+
         def forward(self, ids: Tensor) -> Tensor:
+            lengths.append(ids.shape[1])
             return _toy_logits(weights, ids)
 
-    return answer(Model(), tokens)
+    model = Model()
+    model.anchor = nn.Parameter(torch.zeros(()))  # for answers that ask where the model lives
+    loss = answer(model, tokens)
+    # Only a loss that is otherwise right is stopped here, so that a worse mistake is named first.
+    overlong = tokens.shape[1] in lengths and isinstance(loss, Tensor)
+    if overlong and loss.shape == () and loss.float().isclose(_loss(model, tokens), rtol=1e-4):
+        raise Fault(
+            "last_token_fed",
+            "Your number is right, but the model is given the whole window, which in training is "
+            "one token longer than its context. Which token is only ever a target?",
+        )
+    return loss
+
+
+def _surprise(logits: Tensor, wanted: Tensor) -> Tensor:
+    return F.cross_entropy(logits.mT, wanted, reduction="none")
+
+
+def _chance(logits: Tensor, wanted: Tensor) -> Tensor:
+    return logits.softmax(dim=-1).gather(-1, wanted[..., None])[..., 0]
+
+
+def _log_of_softmax(logits: Tensor, wanted: Tensor, eps: float = 0) -> Tensor:
+    return -(_chance(logits, wanted) + eps).log()
 
 
 def _loss(
@@ -134,10 +202,15 @@ def _loss(
     inputs: slice = slice(None, -1),
     targets: slice = slice(1, None),
     before: Answer = lambda logits: logits,
+    surprise: Answer = _surprise,
     total: Answer = Tensor.mean,
 ) -> Tensor:
-    logits, wanted = before(model(tokens[:, inputs])), tokens[:, targets]
-    return total(F.cross_entropy(logits.mT, wanted, reduction="none"))
+    return total(surprise(before(model(tokens[:, inputs])), tokens[:, targets]))
+
+
+def _losses(**fault: Any) -> list[Answer]:
+    """Return the fault in a loss made with `cross_entropy`, and in one made by hand."""
+    return [partial(_loss, **fault, surprise=way) for way in (_surprise, _log_of_softmax)]
 
 
 def _loss_cases() -> list[Case]:
@@ -156,7 +229,8 @@ def _loss_cases() -> list[Case]:
         ),
         case("a batch", 7, torch.randint(7, (3, 6))),
         case("a confident model", 8, torch.randint(8, (2, 5)), spread=100),
-        case("the lesson's vocabulary", 65, torch.randint(65, (2, 9))),
+        case("the lesson's vocabulary", 65, torch.randint(65, (2, 65))),
+        case("longer windows", 11, torch.randint(11, (5, 70))),
     ]
 
 
@@ -177,55 +251,62 @@ NEXT_TOKEN_LOSS = Exercise(
             "targets_not_shifted",
             "Each position is asked for the token that it has just read, which teaches a model to "
             "copy. Which token should it predict?",
-            partial(_loss, targets=slice(None, -1)),
-            partial(_loss, inputs=slice(None), targets=slice(None)),
-            partial(_loss, inputs=slice(1, None)),
+            *_losses(targets=slice(None, -1)),
+            *_losses(inputs=slice(None), targets=slice(None)),
+            *_losses(inputs=slice(1, None)),
         ),
         Mistake(
             "targets_shifted_twice",
             "Each position is asked for the token two places ahead. Is there a shift in the "
             "slices, and another one later?",
-            partial(_loss, inputs=slice(None, -2), targets=slice(2, None)),
+            *_losses(inputs=slice(None, -2), targets=slice(2, None)),
+            lambda model, t: _surprise(model(t[:, :-1]), t[:, 1:].roll(-1, dims=1)).mean(),
+            lambda model, t: _surprise(model(t[:, :-1]), t.roll(-2, dims=1)[:, :-1]).mean(),
         ),
         Mistake(
             "targets_shifted_backwards",
             "Each position is asked for the token before it, which it can already see. Which "
             "slice is the input, and which the target?",
-            partial(_loss, inputs=slice(1, None), targets=slice(None, -1)),
-            partial(_loss, inputs=slice(None), targets=slice(None, -1), before=lambda x: x[:, 1:]),
+            *_losses(inputs=slice(1, None), targets=slice(None, -1)),
+            *_losses(inputs=slice(None), targets=slice(None, -1), before=lambda x: x[:, 1:]),
+            *_losses(targets=slice(None, -2), before=lambda logits: logits[:, 1:]),
+            lambda model, t: _surprise(model(t[:, :-1]), t.roll(1, dims=1)[:, :-1]).mean(),
+            lambda model, t: _surprise(model(t), t.roll(1, dims=1)).mean(),
         ),
         Mistake(
             "logits_misaligned",
             "You drop the first position's logits, so each of the others is asked for the token "
             "that it has just read. Which position has no target?",
-            partial(_loss, inputs=slice(None), before=lambda logits: logits[:, 1:]),
+            *_losses(inputs=slice(None), before=lambda logits: logits[:, 1:]),
         ),
         Mistake(
             "softmax_before_cross_entropy",
             "The softmax is applied twice, which flattens the predictions and stalls training. "
             "What does `F.cross_entropy` expect to be given?",
-            partial(_loss, before=lambda logits: logits.softmax(dim=-1)),
+            *_losses(before=lambda logits: logits.softmax(dim=-1)),
+            *_losses(before=lambda logits: logits.softmax(dim=1)),
         ),
         Mistake(
             "sum_not_mean",
             "Your loss grows with the number of predictions, so it cannot be compared between "
             "batches. Is it averaged over both the texts and the positions?",
-            partial(_loss, total=Tensor.sum),
-            partial(_loss, total=lambda losses: losses.sum(1).mean()),
-            partial(_loss, total=lambda losses: losses.sum(0).mean()),
+            *_losses(total=Tensor.sum),
+            *_losses(total=lambda losses: losses.sum(1).mean()),
+            *_losses(total=lambda losses: losses.sum(0).mean()),
         ),
         Mistake(
             "last_position_only",
             "Only the last position counts, which throws most of each pass away. How many "
             "predictions does one window make?",
-            partial(_loss, total=lambda losses: losses[:, -1].mean()),
+            *_losses(total=lambda losses: losses[:, -1].mean()),
         ),
         Mistake(
             "class_axis_misplaced",
             "Your softmax runs over time. `F.cross_entropy` takes axis 1 as the classes: which "
             "axis of the logits is the vocabulary, and does your reshaping keep it whole?",
-            partial(_loss, before=lambda logits: logits.mT),
-            partial(_loss, before=lambda logits: logits.reshape(logits.mT.shape).mT),
+            *_losses(before=lambda logits: logits.mT),
+            *_losses(before=lambda logits: logits.reshape(logits.mT.shape).mT),
+            *_losses(before=lambda logits: logits.mT.reshape(logits.shape)),
             lambda model, tokens: (
                 -(model(tokens[:, :-1]).log_softmax(1).gather(-1, tokens[:, 1:, None]).mean())
             ),
@@ -233,21 +314,41 @@ NEXT_TOKEN_LOSS = Exercise(
         Mistake(
             "bits_not_nats",
             "Your loss is 1.44 times too large, which makes it bits. Which logarithm gives nats?",
-            lambda model, tokens: next_token_loss(model, tokens) / math.log(2),
+            *_losses(total=lambda losses: losses.mean() / math.log(2)),
         ),
         Mistake(
             "wrong_sign",
             "The size is right, but your loss is negative, so training would make the model worse. "
             "What is the sign of the log of a probability?",
-            lambda model, tokens: -next_token_loss(model, tokens),
+            *_losses(total=lambda losses: -losses.mean()),
         ),
         Mistake(
             "log_of_softmax",
             "You are right until the model is confidently wrong: then a probability rounds to 0, "
-            "and its log is infinite. Which function takes the log and the softmax in one step?",
-            lambda model, tokens: (
-                -(model(tokens[:, :-1]).softmax(-1).gather(-1, tokens[:, 1:, None]).log().mean())
+            "and its true log is lost. Which function takes the log and the softmax in one step?",
+            *(
+                partial(_loss, surprise=partial(_log_of_softmax, eps=eps))
+                for eps in (0, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12)
             ),
+            partial(_loss, before=lambda z: z - z.exp().sum(dim=-1, keepdim=True).log()),
+        ),
+        Mistake(
+            "log_softmax_missing",
+            "You average the targets' logits, or their probabilities. `F.nll_loss` takes neither "
+            "the softmax nor the log for you: what is the surprise at a probability p?",
+            partial(_loss, surprise=lambda z, y: F.nll_loss(z.mT, y)),
+            partial(_loss, surprise=lambda z, y: -_chance(z, y)),
+        ),
+        Mistake(
+            "perplexity_returned",
+            "You return the exponential of the loss. Which of the two is measured in nats?",
+            *_losses(total=lambda losses: losses.mean().exp()),
+        ),
+        Mistake(
+            "divided_by_token_count",
+            "You divide by the number of tokens, which is more than the number of predictions. "
+            "Which token of a window is never predicted?",
+            *_losses(total=lambda losses: losses.sum() / (losses.numel() + len(losses))),
         ),
         Mistake(
             "token_zero_skipped",
@@ -261,35 +362,51 @@ NEXT_TOKEN_LOSS = Exercise(
 )
 
 
-def _schedule(step: int, peak: float, warmup: int, total: int, flaw: str = "") -> float:
-    if flaw == "empty warm-up" and step <= warmup:
-        return peak * step / warmup
-    if step < warmup:
-        return peak * {"from one": (step + 1) / warmup, "flat": 1}.get(flaw, step / warmup)
-    if step >= total and (flaw != "rises" or total == warmup):
-        return 0.0
-    done = {
-        "step / total": step / total,
-        "late end": (step - warmup) / total,
-        "early start": step / max(total - warmup, 1),
-    }.get(flaw, (step - warmup) / max(total - warmup, 1))
-    wave = math.cos(math.pi * done)
-    shapes = {"line": 1 - done, "bare cosine": wave, "not halved": 1 + wave}
-    return peak * shapes.get(flaw, (1 + wave) / 2)
+def _cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * done)) / 2
 
 
-def _dividing_first(step: int, peak: float, warmup: int, total: int, clamp: bool) -> float:
-    if step < warmup:
-        return peak * step / warmup
-    done = (step - warmup) / (total - warmup)
-    return peak * (1 + math.cos(math.pi * (min(done, 1) if clamp else done))) / 2
+def _schedule(
+    step: int,
+    peak: float,
+    warmup: int,
+    total: int,
+    *,
+    warming: Answer = lambda step, warmup: step < warmup,
+    rise: Answer = lambda step, warmup: step / warmup,
+    over: Answer = lambda step, warmup, total: step >= total,
+    done: Answer = lambda step, warmup, total: (step - warmup) / (total - warmup),
+    fall: Answer = _cosine,
+) -> float:
+    """With no keyword, this is right. Each keyword replaces one step."""
+    if warming(step, warmup):
+        return peak * rise(step, warmup)
+    return 0.0 if over(step, warmup, total) else peak * fall(done(step, warmup, total))
 
 
-def _clamped(step: int, peak: float, warmup: int, total: int, span: Answer) -> float:
-    if step < warmup:
-        return peak * step / warmup
-    return peak * (1 + math.cos(math.pi * min(span(step, warmup, total), 1))) / 2
+def _schedules(**choices: list[Answer]) -> list[Answer]:
+    """Return a schedule for each way of choosing one of each keyword's steps."""
+    ways: list[Any] = [dict(zip(choices, w, strict=True)) for w in product(*choices.values())]
+    return [partial(_schedule, **way) for way in ways]
 
+
+def _never(step: int, warmup: int, total: int) -> bool:
+    return False
+
+
+def _clamped_cosine(done: float) -> float:
+    return _cosine(min(done, 1))
+
+
+_ENDINGS: list[Answer] = [lambda s, w, t: s >= t, lambda s, w, t: s > t, _never]
+_FRACTIONS: list[Answer] = [
+    lambda s, w, t: (s - w) / (t - w),
+    lambda s, w, t: (s - w) / max(t - w, 1),
+    lambda s, w, t: (s - w) / (t - w + 1e-9),
+]
+_AT_WARMUP = _schedules(
+    warming=[lambda s, w: s <= w], rise=[lambda s, w: s / w, lambda s, w: s / max(w, 1)]
+)
 
 LEARNING_RATE = Exercise(
     id="learning_rate",
@@ -309,6 +426,9 @@ LEARNING_RATE = Exercise(
             ("no warm-up", 0, 1.0, 0, 20),
             ("a warm-up as long as the run", 9, 1.0, 12, 12),
             ("the end of a run that is all warm-up", 12, 1.0, 12, 12),
+            ("a step past the end of a run that is all warm-up", 15, 1.0, 12, 12),
+            ("a run of one step", 0, 2.0, 0, 1),
+            ("the last step", 9, 1.0, 4, 10),
         ]
     ],
     hints=(
@@ -323,61 +443,68 @@ LEARNING_RATE = Exercise(
             "warmup_not_subtracted",
             "Your decay does not run from exactly the end of the warm-up to exactly the end of the "
             "run. How many steps of the decay have passed, and how many does it have in all?",
-            *(partial(_schedule, flaw=f) for f in ("step / total", "late end", "early start")),
-            partial(_clamped, span=lambda step, warmup, total: (step - warmup) / total),
-            partial(_clamped, span=lambda step, warmup, total: step / (total - warmup)),
+            *_schedules(
+                done=[
+                    lambda s, w, t: s / t,
+                    lambda s, w, t: (s - w) / t,
+                    lambda s, w, t: s / (t - w),
+                    lambda s, w, t: s / max(t - w, 1),
+                ],
+                over=_ENDINGS,
+                fall=[_cosine, _clamped_cosine],
+            ),
         ),
         Mistake(
             "zero_length_decay",
             "When the warm-up is as long as the run, the decay has no steps, and you still enter "
             "it. What can you test before you divide by its length?",
-            partial(_dividing_first, clamp=True),
-            partial(
-                _clamped, span=lambda step, warmup, total: (step - warmup) / max(total - warmup, 1)
-            ),
+            *_schedules(done=_FRACTIONS, over=_ENDINGS[1:], fall=[_clamped_cosine]),
         ),
         Mistake(
             "cosine_rises_again",
             "After the last step your rate climbs again, as a cosine does. What should it be from "
             "`total` onwards?",
-            partial(_schedule, flaw="rises"),
-            partial(_dividing_first, clamp=False),
-            lambda step, peak, warmup, total: (
-                peak if step == warmup else _dividing_first(step, peak, warmup, total, False)
+            *_schedules(
+                done=[*_FRACTIONS, lambda s, w, t: (s - w) / (t - w) if t > w else 0],
+                over=[_never, lambda s, w, t: w == t, lambda s, w, t: s == t],
             ),
         ),
         Mistake(
             "zero_length_warmup",
-            "With no warm-up, step 0 still enters the warm-up, and divides by its length. Does the "
+            "With no warm-up, step 0 is still treated as part of one. Does the "
             "step numbered `warmup` belong to it?",
-            partial(_schedule, flaw="empty warm-up"),
-            lambda step, peak, warmup, total: (
-                0.0 if step >= total else _schedule(step, peak, warmup, total, "empty warm-up")
-            ),
+            *_AT_WARMUP,
+            *(lambda s, p, w, t, f=f: 0.0 if s >= t else f(s, p, w, t) for f in _AT_WARMUP),
         ),
         Mistake(
             "warmup_off_by_one",
             "Your warm-up is one step ahead. That is a common variant, but what does the task give "
             "at step 0?",
-            partial(_schedule, flaw="from one"),
+            *_schedules(rise=[lambda s, w: (s + 1) / w, lambda s, w: (s + 1) / (w + 1)]),
         ),
         Mistake(
             "no_warmup",
             "Your rate starts at its peak. What should it do before step `warmup`?",
-            partial(_schedule, flaw="flat"),
+            partial(_schedule, rise=lambda step, warmup: 1),
+            lambda step, peak, warmup, total: _schedule(step, peak, 0, total),
         ),
         Mistake(
             "linear_decay",
             "Your rate falls in a straight line. That trains well too, but which curve does the "
             "task ask for?",
-            partial(_schedule, flaw="line"),
+            partial(_schedule, fall=lambda done: 1 - done),
         ),
         Mistake(
             "cosine_not_rescaled",
             "A cosine runs from 1 to -1, and the rate should run from `peak` to 0. What must you "
             "add, and what must you divide by?",
-            partial(_schedule, flaw="bare cosine"),
-            partial(_schedule, flaw="not halved"),
+            *_schedules(fall=[lambda f: 2 * _cosine(f) - 1, lambda f: 2 * _cosine(f)]),
+        ),
+        Mistake(
+            "cosine_without_pi",
+            "Your rate has fallen only a little by the end. Through what angle must a cosine run, "
+            "to go from 1 to -1?",
+            partial(_schedule, fall=lambda done: _cosine(done / math.pi)),
         ),
     ],
 )
@@ -401,7 +528,14 @@ class _Descent:
                     parameter.data -= group["lr"] * parameter.grad
 
 
-def _step(model: Any, optimizer: Any, tokens: Tensor, lr: float, order: str = "rzbcs") -> Any:
+def _step(
+    model: Any,
+    optimizer: Any,
+    tokens: Tensor,
+    lr: float,
+    order: str = "rzbcs",
+    remeasure: bool = False,
+) -> Any:
     loss = next_token_loss(model, tokens)
     actions = {
         "r": lambda: [group.update(lr=lr) for group in optimizer.param_groups],
@@ -415,11 +549,13 @@ def _step(model: Any, optimizer: Any, tokens: Tensor, lr: float, order: str = "r
     }
     for action in order:
         actions[action]()
-    return loss.item()
+    return (next_token_loss(model, tokens) if remeasure else loss).item()
 
 
 def _run_steps(answer: Answer, batches: Tensor, rates: list[float], weights: Tensor) -> Any:
-    model = nn.Sequential(nn.Embedding(*weights.shape), nn.Linear(*reversed(weights.shape)))
+    vocab_size, d_model = weights.shape
+    model: Any = nn.Sequential(nn.Embedding(vocab_size, d_model), nn.Linear(d_model, vocab_size))
+    model.config = Config(vocab_size=vocab_size, context=batches.shape[-1] - 1)
     table, matrix, bias = model.parameters()
     table.data, matrix.data, bias.data = weights.clone(), weights.flip(0), weights[:, 0].clone()
     optimizer = _Descent([table], [matrix, bias])
@@ -432,6 +568,8 @@ def _run_steps(answer: Answer, batches: Tensor, rates: list[float], weights: Ten
             "You return the loss as a tensor that is still tied to its graph, so a list of losses "
             "would hold on to every step's. What turns it into a Python number?",
         )
+    if isinstance(losses[0], Tensor):
+        raise Fault("wrong_type", "You return a tensor. What turns it into a Python float?")
     return losses, nn.utils.parameters_to_vector(model.parameters()).detach()
 
 
@@ -494,6 +632,12 @@ TRAIN_STEP = Exercise(
             "The optimizer does not step at the rate `lr`. Is it set in every one of "
             "`optimizer.param_groups`, and before the step?",
             *_steps("zbcs", "zbcsr", "1zbcs"),
+        ),
+        Mistake(
+            "loss_after_update",
+            "The update is right, but you measure the loss again afterwards, on the batch that the "
+            "model has just learned from. Which loss have you already?",
+            partial(_step, remeasure=True),
         ),
     ],
 )

@@ -1,5 +1,6 @@
-"""Exercises of lesson 6.5: whole models."""
+"""Exercises of lesson 6.5: the encoder-decoder."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,269 +9,13 @@ from torch import Tensor, nn
 
 import utils.model as reference
 from utils.attention import causal_mask, padding_mask
-from utils.block import Block, LayerNorm
+from utils.block import Block
 from utils.exercises.exercise import Answer, Case, Exercise, Fault, Mistake
+from utils.exercises.lesson_6_5_decoder import HEAD_UNUSED, NO_CAUSAL_MASK, SOFTMAX_IN_MODEL, TINY
 from utils.exercises.modules import forward_with, random_weights, with_forward
-from utils.model import Config, Stack, make_block, make_embedding, make_stack
+from utils.model import make_block, make_embedding, make_stack
 
-_CONFIG = Config(vocab_size=11, context=9, d_model=6, n_heads=2, n_layers=1, d_hidden=8)
-_PADDED = Config(**vars(_CONFIG) | {"pad_id": 3, "pre_norm": False})
-
-
-def _stack_parts(n_blocks: int, cross: bool) -> tuple[list[Block], LayerNorm]:
-    return [make_block(_CONFIG, cross) for _ in range(n_blocks)], LayerNorm(_CONFIG.d_model)
-
-
-def _stack_case(about: str, n_blocks: int, batch: int, time: int, **shared: Tensor) -> Case:
-    weights = random_weights(Stack(*_stack_parts(n_blocks, "memory" in shared)))
-    return Case(about, n_blocks=n_blocks, x=torch.randn(batch, time, 6), **shared, weights=weights)
-
-
-def _run_stack(answer: Answer, n_blocks: int, x: Tensor, weights: Any, **shared: Tensor) -> Any:
-    return forward_with(answer(*_stack_parts(n_blocks, "memory" in shared)), weights, x, **shared)
-
-
-def _stack(flaw: str) -> type[nn.Module]:
-    def forward(m: Any, x: Tensor, **shared: Tensor) -> Tensor:
-        blocks = m.blocks[:1] if flaw == "first only" else m.blocks
-        shared = {n: t for n, t in shared.items() if flaw != "no mask" or n == "memory"}
-        result = x
-        for block in blocks:
-            result = block(x if flaw == "not chained" else result, **shared)
-            result = m.final_norm(result) if flaw == "norm in loop" else result
-        return result if flaw in ("no norm", "norm in loop") else m.final_norm(result)
-
-    return with_forward(Stack, forward)
-
-
-STACK = Exercise(
-    id="stack",
-    name="Stack",
-    reference=Stack,
-    run=_run_stack,
-    cases=lambda: [
-        _stack_case("one block and one token", 1, 1, 1),
-        _stack_case("three blocks and a causal mask", 3, 2, 4, mask=causal_mask(4)),
-        _stack_case("two blocks that also need a memory", 2, 3, 4, memory=torch.randn(3, 5, 6)),
-    ],
-    gradients=True,
-    shortcuts=[nn.TransformerEncoder],
-    hints=(
-        "PyTorch finds parameters only inside modules. Is a Python list a module?",
-        "Keep the blocks in an `nn.ModuleList`. In `forward`, each block takes the result of the "
-        "one before, and the norm comes once, at the end.",
-        "`for block in self.blocks: x = block(x, **shared)`, then `self.final_norm`.",
-    ),
-    mistakes=[
-        Mistake(
-            "no_final_norm",
-            "The stream leaves your stack as the last block left it, and pre-norm blocks never "
-            "normalise the stream itself. What should happen to it before the head reads it?",
-            _stack("no norm"),
-        ),
-        Mistake(
-            "norm_after_every_block",
-            "The final norm runs after every block. Is it inside your loop?",
-            _stack("norm in loop"),
-        ),
-        Mistake(
-            "blocks_not_chained",
-            "Every block reads the stack's input, and only the last one's work is kept. What "
-            "should the second block be given?",
-            _stack("not chained"),
-        ),
-        Mistake(
-            "first_block_only",
-            "Only the first block runs. Is your `return` inside the loop?",
-            _stack("first only"),
-        ),
-        Mistake(
-            "mask_not_passed",
-            "The blocks never get the mask, so a decoder would see its future. Where does "
-            "`shared` go?",
-            _stack("no mask"),
-        ),
-    ],
-)
-
-
-class DecoderOnly(nn.Module):
-    """The reference's decoder, written so that it runs the learner's `causal_mask`."""
-
-    def __init__(self, config: Config, embedding: nn.Module, stack: nn.Module) -> None:
-        super().__init__()
-        self.config, self.embedding, self.stack = config, embedding, stack
-        self.head = nn.Linear(config.d_model, config.vocab_size)
-
-    def forward(self, ids: Tensor) -> Tensor:
-        mask = causal_mask(ids.shape[1]).to(ids.device)
-        return self.head(self.stack(self.embedding(ids), mask=mask))
-
-
-def _decoder_case(about: str, config: Config, batch: int, time: int) -> Case:
-    ids = torch.randint(config.vocab_size, (batch, time))
-    weights = random_weights(reference.DecoderOnly(config))
-    return Case(about, familiar=config.d_model == 64, config=config, ids=ids, weights=weights)
-
-
-def _decoder(mask: Answer = causal_mask, finish: Answer = lambda m, x: m.head(x)) -> Answer:
-    def forward(m: Any, ids: Tensor) -> Tensor:
-        return finish(m, m.stack(m.embedding(ids), mask=mask(ids.shape[1])))
-
-    return with_forward(DecoderOnly, forward)
-
-
-_NO_CAUSAL_MASK = (
-    "Each position can see the tokens after it, including the one that it must predict. The loss "
-    "would look wonderful and the model would learn nothing. Which mask is missing?"
-)
-_INVERTED = (
-    "Your mask lets a position see exactly what it should not. PyTorch's stock layers need "
-    "`~mask`: do the course's own blocks?"
-)
-_SOFTMAX_IN_MODEL = (
-    "Your model returns probabilities, or their logs. The loss and the sampler each apply a "
-    "softmax of their own: what should they be given?"
-)
-_HEAD_UNUSED = (
-    "Your model returns the stream, `d_model` numbers for each token. What turns those into a "
-    "score for each token of the vocabulary?"
-)
-
-DECODER_ONLY = Exercise(
-    id="decoder_only",
-    name="DecoderOnly",
-    reference=DecoderOnly,
-    run=lambda answer, config, ids, weights: forward_with(
-        answer(config, make_embedding(config), make_stack(config)), weights, ids
-    ),
-    cases=lambda: [
-        _decoder_case("one token", _CONFIG, 1, 1),
-        _decoder_case("a batch of short texts", _CONFIG, 3, 4),
-        _decoder_case("as many texts as tokens", _CONFIG, 3, 3),
-        _decoder_case("texts that fill the context", _CONFIG, 2, 9),
-        _decoder_case("the lesson's sizes", Config(n_layers=1), 2, 5),
-    ],
-    gradients=True,
-    shortcuts=[reference.DecoderOnly],
-    hints=(
-        "It is the pipeline of 6.1: embed, run the stack, apply the head.",
-        "The mask must fit this text, whose length is `ids.shape[1]`. The stack takes it by name.",
-        "`mask = causal_mask(ids.shape[1]).to(ids.device)`; return "
-        "`self.head(self.stack(self.embedding(ids), mask=mask))`.",
-    ),
-    mistakes=[
-        Mistake("no_causal_mask", _NO_CAUSAL_MASK, _decoder(mask=lambda n: None)),
-        Mistake("mask_inverted", _INVERTED, _decoder(mask=lambda n: ~causal_mask(n))),
-        Mistake(
-            "mask_wrong_size",
-            "Your mask has the size of the context, or of the batch, and fits only when the text "
-            "happens to be that long. Which axis of `ids` is time?",
-            *(
-                with_forward(
-                    DecoderOnly,
-                    lambda m, ids, size=size: m.head(
-                        m.stack(m.embedding(ids), mask=causal_mask(size(m, ids)))
-                    ),
-                )
-                for size in (lambda m, ids: m.config.context, lambda m, ids: len(ids))
-            ),
-        ),
-        Mistake(
-            "softmax_in_model",
-            _SOFTMAX_IN_MODEL,
-            _decoder(finish=lambda m, x: m.head(x).softmax(-1)),
-            _decoder(finish=lambda m, x: m.head(x).log_softmax(-1)),
-        ),
-        Mistake(
-            "last_position_only",
-            "You return the last position's logits only. Generation needs no more, but how many "
-            "predictions does training want from one pass?",
-            _decoder(finish=lambda m, x: m.head(x[:, -1])),
-            _decoder(finish=lambda m, x: m.head(x[:, -1:])),
-        ),
-        Mistake("head_unused", _HEAD_UNUSED, _decoder(finish=lambda m, x: x)),
-    ],
-)
-
-
-def _formula(vocab_size: int, context: int, d: int, n_layers: int, tied: bool, **off: int) -> int:
-    """Count the parameters. Each keyword says how many times a term is counted, if not rightly."""
-    matrices, norms = off.get("projections", 4), off.get("norms", 2)
-    biases = off.get("biases", 1)
-    block = matrices * (d * d + biases * d) + 8 * d * d + biases * 5 * d + norms * 2 * d
-    table = vocab_size * d
-    head = (0 if tied else table) + vocab_size * biases * off.get("head_bias", 1)
-    ends = table + off.get("positions", 1) * context * d + off.get("final", 1) * 2 * d + head
-    return n_layers * block + ends
-
-
-PARAMETER_FORMULA = Exercise(
-    id="parameter_formula",
-    reference=lambda *sizes: _formula(*sizes),
-    cases=lambda: [
-        Case(about, vocab_size=v, context=c, d_model=d, n_layers=n, tied=tied)
-        for about, v, c, d, n, tied in [
-            ("no blocks at all", 5, 3, 2, 0, False),
-            ("one block", 7, 5, 4, 1, False),
-            ("tied weights", 11, 7, 6, 2, True),
-            ("a larger model", 1000, 128, 96, 5, False),
-        ]
-    ],
-    hints=(
-        "Go through the model from the ids to the logits. A linear layer from m to n has "
-        "m * n + n parameters, and a norm has 2 * d.",
-        "Outside the blocks: two tables, the final norm and the head. In each block: four "
-        "attention layers, two feed-forward layers and two norms.",
-        "A block has `(4 * d * d + 4 * d) + (8 * d * d + 5 * d) + 4 * d`. Tying removes the head's "
-        "`vocab_size * d`, and leaves its bias.",
-    ),
-    mistakes=[
-        Mistake(
-            "biases_not_counted",
-            "You count the matrices of the linear layers only. What else does each one learn?",
-            partial(_formula, biases=0),
-        ),
-        Mistake(
-            "final_norm_not_counted",
-            "You are short by 2 * d_model, however many blocks there are. What stands between the "
-            "last block and the head?",
-            partial(_formula, final=0),
-        ),
-        Mistake(
-            "block_norms_miscounted",
-            "Each block is short by one or two norms' worth. How many norms has a block, and how "
-            "many vectors has a norm?",
-            *(partial(_formula, norms=n, final=f) for n, f in ((1, 1), (0, 1), (0, 0))),
-        ),
-        Mistake(
-            "positions_not_counted",
-            "Your count does not depend on `context`. Which table has that many rows?",
-            partial(_formula, positions=0),
-        ),
-        Mistake(
-            "output_projection_not_counted",
-            "Each block is short by one d × d layer. Attention makes queries, keys and values: "
-            "what does it do after merging the heads?",
-            partial(_formula, projections=3),
-        ),
-        Mistake(
-            "head_bias_not_counted",
-            "You are short by `vocab_size`. The head's matrix can be shared, but what does it "
-            "always keep for itself?",
-            partial(_formula, head_bias=0),
-            lambda *sizes: _formula(*sizes, head_bias=not sizes[-1]),
-        ),
-        Mistake(
-            "tying_ignored",
-            "Your count is the same whether or not the weights are tied, or has the two the wrong "
-            "way round. Which matrix is no longer the head's own when they are?",
-            lambda *sizes: _formula(*sizes[:-1], False),
-            lambda *sizes: _formula(*sizes[:-1], True),
-            lambda *sizes: _formula(*sizes[:-1], not sizes[-1]),
-        ),
-    ],
-)
+_PADDED = replace(TINY, pad_id=3, pre_norm=False)
 
 
 def _shift(target: Tensor, start_id: int, keep: slice = slice(None, -1)) -> Tensor:
@@ -368,6 +113,9 @@ def _decoder_block(flaw: str = "") -> type[nn.Module]:
     def forward(
         m: Any, x: Tensor, mask: Any = None, memory: Any = None, memory_mask: Any = None
     ) -> Any:
+        triangle = torch.ones(x.shape[1], memory.shape[1], dtype=torch.bool).tril()
+        both = triangle if memory_mask is None else triangle & memory_mask
+
         def cross(h: Tensor) -> Tensor:
             if flaw == "memory asks":
                 return m.cross_attention(memory, mask=memory_mask, memory=h)
@@ -377,13 +125,18 @@ def _decoder_block(flaw: str = "") -> type[nn.Module]:
         mask, memory, memory_mask = {
             "masks swapped": (memory_mask, memory, mask),
             "causal source": (mask, memory, mask),
+            "triangle": (mask, memory, triangle),
+            "triangle too": (mask, memory, both),
+            "triangle if masked": (mask, memory, None if mask is None else both),
+            "source mask twice": (memory_mask, memory, memory_mask),
             "no source mask": (mask, memory, None),
             "no mask": (None, memory, memory_mask),
             "no memory": (mask, None, None),
             "no memory, own mask": (mask, None, mask),
             "no memory, its mask": (mask, None, memory_mask),
         }.get(flaw, (mask, memory, memory_mask))
-        steps = [partial(m.attention, mask=mask), cross, m.feed_forward]
+        attend = partial(m.attention, mask=mask, memory=memory if flaw == "two crosses" else None)
+        steps: list[Answer] = [attend, cross, m.feed_forward]
         norms = {
             "norm1 twice": [m.norm1, m.norm1, m.norm2],
             "norm2 twice": [m.norm1, m.norm2, m.norm2],
@@ -392,15 +145,21 @@ def _decoder_block(flaw: str = "") -> type[nn.Module]:
         order = {"no cross": [0, 2], "cross first": [1, 0, 2], "cross last": [0, 2, 1]}
         h = x
         for i in order.get(flaw, [0, 1, 2]):
-            skip = 0 if flaw in (f"no skip {i}", "no skips") else h
-            h = h + steps[i](norms[i](h)) if flaw == "pre-norm" else norms[i](skip + steps[i](h))
+            f, norm = steps[i], norms[i]
+            skip = x if flaw == "old skips" or flaw == f"old skip {i}" else h
+            if flaw == "pre-norm":
+                h = h + f(norm(h))
+            elif flaw == "branch norm":
+                h = h + norm(f(h))
+            else:
+                h = norm(f(h) if flaw in (f"no skip {i}", "no skips") else skip + f(h))
         return h
 
     return with_forward(Block, forward)
 
 
 def _decoder_block_case(about: str, batch: int, time: int, source: int, masked: bool) -> Case:
-    real = torch.arange(source) < torch.randint(1, max(source, 2), (batch, 1, 1, 1))
+    real = torch.arange(source) < source - 1 - torch.arange(batch).reshape(-1, 1, 1, 1)
     return Case(
         about,
         x=torch.randn(batch, time, 6),
@@ -429,8 +188,8 @@ _CAUSAL_SOURCE = (
     "the only thing to hide there?"
 )
 _MASKS_SWAPPED = (
-    "The two masks have changed places. Which one is about the target's own past, and which about "
-    "the source's padding?"
+    "An attention is given the other text's mask. Which mask is about the target's own past, and "
+    "which about the source's padding?"
 )
 
 DECODER_BLOCK = Exercise(
@@ -445,6 +204,7 @@ DECODER_BLOCK = Exercise(
         _decoder_block_case("no masks", 2, 3, 3, False),
         _decoder_block_case("both masks, and equal lengths", 3, 4, 4, True),
         _decoder_block_case("both masks, and a longer source", 2, 4, 7, True),
+        _decoder_block_case("both masks, and a longer target", 3, 7, 4, True),
     ],
     gradients=True,
     shortcuts=[Block, nn.TransformerDecoderLayer],
@@ -466,10 +226,17 @@ DECODER_BLOCK = Exercise(
                 "no memory, own mask",
                 "no memory, its mask",
             ),
-            ("masks_swapped", _MASKS_SWAPPED, "masks swapped"),
-            ("causal_mask_on_source", _CAUSAL_SOURCE, "causal source"),
+            ("masks_swapped", _MASKS_SWAPPED, "masks swapped", "source mask twice"),
+            (
+                "causal_mask_on_source",
+                _CAUSAL_SOURCE,
+                "causal source",
+                "triangle",
+                "triangle too",
+                "triangle if masked",
+            ),
             ("source_padding_seen", _NO_SOURCE_MASK, "no source mask"),
-            ("no_causal_mask", _NO_CAUSAL_MASK, "no mask"),
+            ("no_causal_mask", NO_CAUSAL_MASK, "no mask"),
             (
                 "queries_from_memory",
                 "In cross-attention your queries come from the memory. The result has a row for "
@@ -483,6 +250,12 @@ DECODER_BLOCK = Exercise(
                 "stale queries",
             ),
             (
+                "self_attention_given_memory",
+                "Both attentions read the memory, so the target's tokens never hear from each "
+                "other. Where do self-attention's keys and values come from?",
+                "two crosses",
+            ),
+            (
                 "one_attention_used_twice",
                 "`self.attention` does both jobs, with the same weights. Which part is meant for "
                 "the memory?",
@@ -490,9 +263,18 @@ DECODER_BLOCK = Exercise(
             ),
             (
                 "norm_order_confused",
-                "This is a pre-norm block. The 2017 decoder adds first: what is each norm applied "
-                "to?",
+                "Your norms come before the additions. The 2017 decoder adds first: what is each "
+                "norm applied to?",
                 "pre-norm",
+                "branch norm",
+            ),
+            (
+                "second_skip_from_input",
+                "A later skip starts from the block's input, so what the steps before it added is "
+                "lost. What should `x` be by then?",
+                "old skips",
+                "old skip 1",
+                "old skip 2",
             ),
             (
                 "one_norm_used_twice",
@@ -544,9 +326,10 @@ def _translator(flaw: str) -> type[nn.Module]:
     def forward(m: Any, source: Tensor, target: Tensor) -> Tensor:
         if flaw == "sides swapped":
             source, target = target, source
-        real = padding_mask(source, m.config.pad_id)
-        causal, target_real = causal_mask(target.shape[1]), padding_mask(target, m.config.pad_id)
-        own, square = causal & target_real, causal_mask(source.shape[1])
+        pad_id = 0 if flaw == "pad is 0" else m.config.pad_id
+        real, target_real = padding_mask(source, pad_id), padding_mask(target, pad_id)
+        causal, square = causal_mask(target.shape[1]), causal_mask(source.shape[1])
+        own, triangle = causal & target_real, torch.ones(len(causal), len(square)).tril().bool()
         encoder_mask, mask, memory_mask = {
             "encoder sees padding": (None, own, real),
             "decoder sees padding": (real, own, None),
@@ -555,6 +338,8 @@ def _translator(flaw: str) -> type[nn.Module]:
             "only causal encoder": (square, own, real),
             "causal cross": (real, own, own),
             "only causal cross": (real, own, causal),
+            "triangle across": (real, own, real & triangle),
+            "target's padding across": (real, own, target_real),
             "no causal": (real, target_real, real),
             "no target mask": (real, None, real),
             "target padding seen": (real, causal, real),
@@ -572,14 +357,20 @@ def _translator(flaw: str) -> type[nn.Module]:
     return with_forward(reference.EncoderDecoder, forward)
 
 
+def _require_memory(block: nn.Module, args: Any, shared: dict[str, Any]) -> None:
+    if shared.get("memory") is None:
+        raise Fault("encoder_unused", _ENCODER_UNUSED)
+
+
 def _run_translator(answer: Answer, source: Tensor, target: Tensor, weights: Any, **_: int) -> Any:
     parts = make_embedding(_PADDED), make_stack(_PADDED), make_stack(_PADDED, cross=True)
+    parts[-1].blocks[0].register_forward_pre_hook(_require_memory, with_kwargs=True)
     return forward_with(answer(_PADDED, *parts), weights, source, target)
 
 
 def _pair(about: str, source: list[list[int]], target: list[list[int]]) -> Case:
     weights = random_weights(reference.EncoderDecoder(_PADDED))
-    sides = {"source": torch.tensor(source), "target": torch.tensor(target)}
+    sides: dict[str, Any] = {"source": torch.tensor(source), "target": torch.tensor(target)}
     return Case(about, **sides, pad_id=_PADDED.pad_id, weights=weights)
 
 
@@ -593,6 +384,7 @@ ENCODER_DECODER = Exercise(
         _pair("no padding", [[5, 0, 7]], [[1, 9, 4]]),
         _pair("padding on both sides", [[5, 6, 3, 3], [0, 8, 9, 3]], [[1, 4, 7, 3], [1, 0, 3, 3]]),
         _pair("a longer source", [[5, 6, 7, 8, 3], [9, 4, 3, 3, 3]], [[1, 2, 3], [1, 8, 10]]),
+        _pair("a longer target", [[5, 6, 3], [9, 4, 2]], [[1, 2, 7, 8, 3, 3], [1, 8, 10, 4, 5, 6]]),
     ],
     gradients=True,
     shortcuts=[nn.Transformer, reference.EncoderDecoder.decode, reference.EncoderDecoder.encode],
@@ -627,8 +419,9 @@ ENCODER_DECODER = Exercise(
                 "only causal encoder",
                 "causal cross",
                 "only causal cross",
+                "triangle across",
             ),
-            ("no_causal_mask", _NO_CAUSAL_MASK, "no causal", "no target mask"),
+            ("no_causal_mask", NO_CAUSAL_MASK, "no causal", "no target mask"),
             (
                 "masks_joined_with_or",
                 "A key is visible if either of the target's masks allows it, so the future shows "
@@ -642,14 +435,19 @@ ENCODER_DECODER = Exercise(
                 "the causal mask be combined with?",
                 "target padding seen",
             ),
-            ("masks_swapped", _MASKS_SWAPPED, "masks swapped"),
+            ("masks_swapped", _MASKS_SWAPPED, "masks swapped", "target's padding across"),
+            (
+                "pad_id_ignored",
+                "You hide id 0, whichever id the padding has. Where is the model's own kept?",
+                "pad is 0",
+            ),
             (
                 "source_and_target_swapped",
                 "You encode the target and decode the source. Which one is being written?",
                 "sides swapped",
             ),
-            ("softmax_in_model", _SOFTMAX_IN_MODEL, "softmax"),
-            ("head_unused", _HEAD_UNUSED, "no head"),
+            ("softmax_in_model", SOFTMAX_IN_MODEL, "softmax"),
+            ("head_unused", HEAD_UNUSED, "no head"),
         ]
     ],
 )
@@ -688,10 +486,14 @@ def _greedy(
     for _ in range(max_tokens + {"one more": 1, "one fewer": -1}.get(flaw, 0)):
         target = torch.tensor([written[-1:] if flaw == "forgets" else written])
         best = int(model.decode(target, *encoded)[0, 0 if flaw == "first" else -1].argmax())
-        if best == end_id and flaw != "never stops":
+        if best == end_id and flaw not in ("never stops", "filters"):
             written += [best] if flaw in ("keeps end", "keeps both") else []
             break
         written.append(best)
+    if flaw == "trims last" and len(written) > max_tokens:
+        return written[1:-1]
+    if flaw == "filters":
+        return [token for token in written[1:] if token != end_id]
     return written if flaw in ("keeps start", "keeps both") else written[1:]
 
 
@@ -724,6 +526,7 @@ GREEDY_TRANSLATE = Exercise(
             (", and other special ids", [2, 0, 1, 9], 17, 18, 9),
             (", and too little room", [4, 5, 6, 7, 8], 1, 2, 3),
             (", and room for one token", [4, 5, 6, 7, 8, 9], 1, 2, 1),
+            (", and a token that repeats", [7, 3, 3, 3, 7], 1, 0, 8),
         ]
     ],
     hints=(
@@ -741,6 +544,7 @@ GREEDY_TRANSLATE = Exercise(
                 "past_end_token",
                 "You go on writing after the end token. What should happen when it is chosen?",
                 "never stops",
+                "filters",
             ),
             (
                 "special_tokens_kept",
@@ -768,6 +572,7 @@ GREEDY_TRANSLATE = Exercise(
                 "token count?",
                 "one more",
                 "one fewer",
+                "trims last",
             ),
         ]
     ],
