@@ -136,10 +136,10 @@ table turns each id into a vector of 64 numbers, which is our model's **width**.
 *position* into such a vector, and the two are added. The position table has 64 rows too, so the
 model can read at most 64 tokens at a time. That limit is its **context**.
 
-Then come three **blocks**, alike in form but each with its own weights. A block has two steps. In
-**attention**, each token gathers information from other tokens. In the **feed-forward network**,
-each token works on its own vector, alone. Attention is the only place in the whole model where
-tokens meet.
+Then come three **blocks**, alike in form but each with its own **weights**, the numbers that
+training adjusts. A block has two steps. In **attention**, each token gathers information from other
+tokens. In the **feed-forward network**, each token works on its own vector, alone. Attention is the
+only place in the whole model where tokens meet.
 
 At the end a **norm** brings each vector to a standard size, and a linear layer, the **head**, turns
 it into 65 scores, one for each character that might come next. These raw scores are the **logits**.
@@ -349,15 +349,15 @@ symbols.
 
 ## Where the parameters are
 
-The numbers that training adjusts are the model's **parameters**, or weights. PyTorch keeps them in
-tensors with dotted names, such as `blocks.layers.0.linear1.weight`, and `model.named_parameters()`
-yields each name with its tensor.
+A model's weights are also called its **parameters**. PyTorch keeps them in tensors with dotted
+names, such as `blocks.layers.0.linear1.weight`, and `model.named_parameters()` yields each name
+with its tensor.
 
 ### Exercise 5: count parameters by part
 
 Write `count_parameters(model, part)`. It returns how many numbers there are in all the parameters
-whose name contains the string `part`, anywhere in it. The empty string is in every name, so it
-counts the whole model.
+whose name contains the string `part`, anywhere in it, whether or not they are being trained. The
+empty string is in every name, so it counts the whole model.
 """
 
 
@@ -429,7 +429,7 @@ check("causal_mask", causal_mask)
 r"""
 PyTorch's stock layers use the opposite convention, and read True as "blocked". So whenever we hand
 one of them a mask of ours, we flip it with `~`. Forgetting that is a classic bug, and it raises no
-error.
+error: the numbers are simply wrong.
 
 Let us test that the mask does its job. Two texts differ only in their last letter.
 

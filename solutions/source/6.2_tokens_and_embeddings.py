@@ -13,8 +13,7 @@ become a vector? And how does that vector say where in the text it stands?
 - explain what an embedding table can and cannot know;
 - supply positions in two ways, learned and sinusoidal.
 
-It takes about 90 minutes. The last exercise is the first part of the model that you will train in
-6.6.
+It takes about 90 minutes. Exercise 6 is the first part of the model that you will train in 6.6.
 """
 
 # %%
@@ -161,8 +160,9 @@ check("bpe_merge", bpe_merge)
 
 # %% [markdown]
 r"""
-That is all that training takes. We keep two records as we go: `merges` maps each pair to its new
-id, in the order of learning, and `pieces` maps each id to the bytes that it stands for.
+That is all that it takes to train a tokenizer. We keep two records as we go: `merges` maps each
+pair to its new id, in the order of learning, and `pieces` maps each id to the bytes that it stands
+for.
 
 **Predict.** Which pair of characters is the commonest in English verse? Remember that the space is
 one.

@@ -55,9 +55,10 @@ equal_weights @ values
 # %% [markdown]
 r"""
 We wrote the average as a matrix product, because that form is about to do more. Row $i$ of the
-left-hand matrix holds the **weights** with which token $i$ reads tokens 0, 1 and 2. With equal
-weights, everybody learns the same thing and it is not much: three different tokens went in, and
-three copies of one vector came out.
+left-hand matrix holds the **weights** with which token $i$ reads tokens 0, 1 and 2. (These
+attention weights are worked out afresh for each text. They are not parameters.) With equal weights,
+everybody learns the same thing and it is not much: three different tokens went in, and three copies
+of one vector came out.
 
 Suppose that each token could choose its own weights. They should not be negative, and each row
 should add up to 1, so that the result is still an average and stays the same size however long the
@@ -67,8 +68,8 @@ to convert them afterwards. The softmax does that:
 $$\text{softmax}(s)_j = \frac{e^{s_j}}{\sum_m e^{s_m}}$$
 
 The exponential makes everything positive, and the division makes the total 1. For the scores
-$(2, 0, 1)$, the second is $e^2$ times less important than the first: only differences between
-scores matter. Add the same number to all of them and it cancels between top and bottom.
+$(2, 0, 1)$, the first gets $e^2$ times the weight of the second: only differences between scores
+matter. Add the same number to all of them and it cancels between top and bottom.
 
 That fact is needed in practice. A 32-bit float cannot hold $e^{89}$, so a softmax written straight
 from the formula returns NaN ("not a number") as soon as a score gets that high.
@@ -164,9 +165,11 @@ Write `attention(q, k, v, mask=None)`, returning the pair `(output, weights)`.
 | `output` | `(..., queries, d_v)` |
 | `weights` | `(..., queries, keys)` |
 
-The dots stand for any number of leading axes, or none; `@` treats them as a batch. Every query is
-allowed at least one key. `x.masked_fill(where, number)` returns a copy of `x` with `number`
-wherever `where` is True. Use your `softmax` or PyTorch's, but not PyTorch's attention.
+The dots stand for any number of leading axes, or none; `@` treats them as a batch. To *broadcast*
+is to repeat an axis that is missing, or of length 1, until it fits. Every query is allowed at least
+one key, and scores may be in the thousands, of either sign. `x.masked_fill(where, number)` returns
+a copy of `x` with `number` wherever `where` is True. Use your `softmax` or PyTorch's, but not
+PyTorch's attention.
 """
 
 
@@ -287,9 +290,9 @@ is harmless, since nobody reads the result. To apply both masks, combine them wi
 
 `causal_average(scores, values)` takes ready-made scores `(time, time)` and values `(time, d)`. Each
 position should get the softmax-weighted average of its own value and the earlier ones, with no
-scaling. The version below gives the future a weight of 0, and looks right. Yet the future still
-changes its results, and a model trained with it could cheat. Run the check to see a symptom, and
-mend the function.
+scaling. No future score, however large, may affect it. The version below gives the future a weight
+of 0, and looks right. Yet the future still changes its results, and a model trained with it could
+cheat. Run the check to see a symptom, and mend the function.
 """
 
 
@@ -313,7 +316,8 @@ r"""
 
 One set of weights gives one average. But to guess the next character, a token may want to know both
 what the previous character was and where the current word began, and one average would blur the two
-together. The remedy is to run several attentions side by side. Each is called a **head**.
+together. The remedy is to run several attentions side by side. Each is called a **head**. (The name
+has nothing to do with the head that makes the logits.)
 
 The heads share out the model's width, which we call `d_model`. Ours is 64, so each of four heads
 works with $d_k = d_v = 16$ features. We still make queries with one linear layer from 64 to 64, and
@@ -327,9 +331,8 @@ diagrams.several_heads()
 # %% [markdown]
 r"""
 Your `attention` accepts any leading axes, so no loop over heads is needed. If the heads are an axis
-in front of time, they are simply more batch. Getting them there takes care, because `reshape` reads
-and writes numbers in the order in which they are stored, and `transpose` is what changes that
-order.
+in front of time, they are simply more batch. Getting them there takes care, because `reshape` keeps
+the numbers in reading order, last axis fastest, and `transpose` is what changes that order.
 
 ### Exercise 4: split the heads
 
@@ -474,8 +477,8 @@ for name, mask in {"no mask": None, "causal mask": causal_mask(7)}.items():
 r"""
 Without a mask, attention treats a text as a bag of tokens, which is why 6.2 had to add positions to
 the vectors themselves. The causal mask breaks the symmetry, because a shuffle changes who is in
-whose past. It leaks a little about order, though it does not tell a query which of the earlier
-tokens came just before it.
+whose past. It leaks a little about order, though in a single layer it does not tell a query which
+of the earlier tokens came just before it.
 
 ## The price
 

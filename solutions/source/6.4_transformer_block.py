@@ -111,7 +111,7 @@ r"""
 
 Complete the module. The constructor makes two `nn.Linear` layers with biases: `self.expand`, from
 `d_model` to `d_hidden`, and `self.contract`, back again. `forward` takes `(batch, time, d_model)`
-and applies the formula above, with `self.activation`. It adds nothing else.
+and applies the formula above, with `self.activation`. There is no skip and no dropout in it.
 """
 
 
@@ -434,7 +434,8 @@ print(f"blind guessing {math.log(65):.2f}, character frequencies alone {frequenc
 
 # %% [markdown]
 r"""
-So a loss that settles at 3.31 means that the input is not getting through to the output.
+So a loss that settles at 3.31 means that the input is not getting through to the output. We call
+that level the frequency line.
 
 The **learning rate** sets how far the weights move at each step of training. And a **warm-up**
 starts that rate near zero and raises it over the first steps, so that the first, least informed
@@ -443,6 +444,7 @@ updates are small ones.
 We train deep, narrow models, of 12 blocks at width 32, at a deliberately high rate. They are made
 of the reference's blocks, which have a switch for the order of the norms. One run can be luck, so
 each setting gets three **seeds**: three different draws of the starting weights and the batches.
+You need not follow the next cell yet: you will write its pieces in 6.5 and 6.6.
 """
 
 # %%

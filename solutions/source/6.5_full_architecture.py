@@ -290,7 +290,7 @@ print(f"GPT-3  {size_of(50_257, 2_048, 12_288, 96, True) - 50_257:>15,}")
 r"""
 Those are the 124 million of the smallest GPT-2, and the 175 billion of GPT-3. In a wide model
 nearly everything is in the blocks' matrices, $12d^2$ for each block, so doubling the width
-quadruples the size. The number of heads appears nowhere.
+quadruples the size. The number of attention heads appears nowhere.
 
 ## The 2017 encoder-decoder
 
@@ -358,7 +358,8 @@ check("shift_right", shift_right)
 r"""
 ### The masks
 
-Sentences differ in length, so a batch has padding on both sides, and no query should read it.
+Sentences differ in length, so in a batch both the sources and the targets are padded, and no query
+should read the padding.
 
 ### Exercise 5: the padding mask
 
@@ -418,7 +419,8 @@ $x \leftarrow \text{norm}(x + f(x))$, in this order:
 | `self.cross_attention`, from the stream into `memory` | `memory_mask` | `self.cross_norm` |
 | `self.feed_forward` | | `self.norm2` |
 
-Both attentions are multi-head modules as in 6.3, called as `attention(x, mask=..., memory=...)`.
+Both attentions are multi-head modules as in 6.3. Each takes `mask=...`, and only cross-attention
+takes `memory=...`.
 """
 
 
@@ -480,9 +482,10 @@ check("encoder_decoder", EncoderDecoder)
 
 # %% [markdown]
 r"""
-PyTorch's `nn.Transformer` is the two stacks of 2017, without the embedding and the head. We build
-the same from your parts, at our own small width, and compare the two on a padded batch. For the
-encoder's post-norm layers we use the reference's block, which has a switch for that.
+PyTorch's `nn.Transformer` is the two stacks of 2017, without the embedding and the head. It also
+ends each stack with a norm, so ours will too. We build the same from your parts, at our own small
+width, and compare the two on a padded batch. For the encoder's post-norm layers we use the
+reference's block, which has a switch for that.
 """
 
 # %%

@@ -184,7 +184,7 @@ training run, because a value far from it reveals a bug before any time is spent
 loss_of = my.use("next_token_loss")
 
 torch.manual_seed(0)
-first_loss = loss_of(DecoderOnly(Config()), validation_tokens[: 32 * 65].reshape(32, 65)).item()
+first_loss = loss_of(DecoderOnly(Config()), validation_tokens[: 32 * 64].reshape(32, 64)).item()
 print(f"untrained: loss {first_loss:.2f}, perplexity {math.exp(first_loss):.0f}")
 print(f"uniform:   loss {math.log(65):.2f}, perplexity 65")
 
@@ -250,8 +250,8 @@ the valley, and small ones let the model settle.
 
 ### Exercise 3: the schedule
 
-Write `learning_rate(step, peak, warmup, total)`, for whole numbers with `0 <= warmup <= total`.
-Steps count from 0.
+Write `learning_rate(step, peak, warmup, total)`, where `step`, `warmup` and `total` are whole
+numbers and `0 <= warmup <= total`. Steps count from 0.
 
 | When | The rate is |
 | --- | --- |
@@ -296,7 +296,7 @@ before the update, as a Python float. Here are the pieces, in no particular orde
 
 - `optimizer.step()` moves the weights, using their gradients;
 - `loss.backward()` *adds* this batch's gradients to whatever is there;
-- each dictionary in the list `optimizer.param_groups` holds a learning rate under `"lr"`;
+- each dictionary in the list `optimizer.param_groups` holds a learning rate under `"lr"`, and all must be set;
 - `nn.utils.clip_grad_norm_(model.parameters(), 1.0)` clips;
 - your `next_token_loss` gives the loss;
 - `optimizer.zero_grad()` clears the gradients.
@@ -511,7 +511,7 @@ if MY_MODEL.exists():
 else:
     writer = shipped
     print(f"There is no {MY_MODEL} yet, so the course's own weights stand in.")
-attention = my.use("attention")
+attention, causal_mask = my.use("attention", "causal_mask")
 
 # %% [markdown]
 r"""
@@ -649,7 +649,8 @@ The third token is the one that reaches $p$, so three are kept.
 Write `top_p_filter(logits, p)`, for logits `(batch, vocabulary)` and `p` above 0 and at most 1. In
 each row, keep the likeliest tokens up to *and including* the one whose running total reaches `p`,
 so the best token always stays. Return a new tensor in which the kept logits are unchanged and in
-their original places, and the rest are `-inf`. There are no ties.
+their original places, and the rest are `-inf`. No two logits are equal, and no running total is
+exactly `p`, except at 1.
 
 Two methods will help. `x.sort(dim=-1, descending=True)` returns the sorted values and the place
 that each came from, and `x.cumsum(dim=-1)` returns running totals.
@@ -674,7 +675,7 @@ check("top_p_filter", top_p_filter)
 nucleus = my.use("top_p_filter")
 
 for prompt in ["KING RICHAR", "ROMEO:\nI will not "]:
-    kept = nucleus(logits_after(prompt), 0.9)[0].isfinite().nonzero().flatten()
+    kept = nucleus(logits_after(prompt), 0.9)[0].softmax(dim=-1).nonzero().flatten()
     print(f"after {prompt!r}, top-p at 0.9 keeps {len(kept)}: {tokenizer.decode(kept)!r}")
 
 # %% [markdown]
@@ -709,7 +710,7 @@ causal mask.
 Write `cached_attention(q, k, v, cache, rotate=None)`. `q`, `k` and `v` belong to the new tokens:
 `(batch, heads, new, d)`. `cache` is a pair `(keys, values)` for the earlier tokens,
 `(batch, heads, past, d)`, and `past` may be 0. Each new token attends to all the earlier tokens,
-old and new, and to itself. You may call `attention`, from 6.3.
+old and new, and to itself. You may call `attention` and `causal_mask`.
 
 Return `output, (keys, values)`, where the new cache holds the old tokens followed by the new ones.
 
@@ -775,19 +776,18 @@ assert quick or speed_up > 1
 
 # %% [markdown]
 r"""
-With the cache, each token costs about the same, and the line is nearly straight. Without it, each
-costs more than the last. An encoder-decoder saves even more: its memory never changes, so each
-layer's cross-attention keys and values are projected once for the whole sentence.
+At these lengths attention is a small part of the work, so with the cache each token costs about the
+same, and the line is nearly straight. Without it, each costs more than the last. An encoder-decoder
+saves even more: its memory never changes, so each layer's cross-attention keys and values are
+projected once for the whole sentence.
 
 There is a limit. When the text outgrows the context and the window slides, it is tempting to drop
 the oldest entry from the cache and carry on. But every remaining token has moved to a new position,
 and has lost a token from its past. Are its cached keys still right?
 """
 
+
 # %%
-causal_mask = my.use("causal_mask")
-
-
 def second_layer_keys(ids):
     first, second = shipped.stack.blocks[:2]
     x = first(shipped.embedding(ids), mask=causal_mask(64))

@@ -129,11 +129,12 @@ for mistake, answer in [
     ("targets_shifted_twice", lambda model, t: entropy(model(t[:, :-2]), t[:, 2:])),
     ("targets_shifted_backwards", lambda model, t: entropy(model(t[:, 1:]), t[:, :-1])),
     ("targets_shifted_backwards", lambda model, t: entropy(model(t), t.roll(1, 1))),
-    ("last_token_fed", lambda model, t: entropy(model(t)[:, :-1], t[:, 1:])),
     ("logits_misaligned", lambda model, t: entropy(model(t)[:, 1:], t[:, 1:])),
     ("calls_builtin", lambda model, t: training.next_token_loss(model, t)),
 ]:
     wrong("next_token_loss", mistake)(answer)
+# The loss is right. A model whose context this overruns is found out by the trial step.
+right("next_token_loss")(lambda model, t: entropy(model(t)[:, :-1], t[:, 1:]))
 
 # learning_rate
 

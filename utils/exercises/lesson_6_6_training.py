@@ -161,27 +161,15 @@ def _toy_logits(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def _run_loss(answer: Answer, tokens: Tensor, weights: Tensor) -> Any:
-    lengths = []
-
     class Model(nn.Module):
         config = Config(vocab_size=len(weights), context=tokens.shape[1] - 1)
 
         def forward(self, ids: Tensor) -> Tensor:
-            lengths.append(ids.shape[1])
             return _toy_logits(weights, ids)
 
     model = Model()
     model.anchor = nn.Parameter(torch.zeros(()))  # for answers that ask where the model lives
-    loss = answer(model, tokens)
-    # Only a loss that is otherwise right is stopped here, so that a worse mistake is named first.
-    overlong = tokens.shape[1] in lengths and isinstance(loss, Tensor)
-    if overlong and loss.shape == () and loss.float().isclose(_loss(model, tokens), rtol=1e-4):
-        raise Fault(
-            "last_token_fed",
-            "Your number is right, but the model is given the whole window, which in training is "
-            "one token longer than its context. Which token is only ever a target?",
-        )
-    return loss
+    return answer(model, tokens)
 
 
 def _surprise(logits: Tensor, wanted: Tensor) -> Tensor:
