@@ -85,7 +85,7 @@ def train(
             resume=resume,
         )
     except KeyboardInterrupt as stop:
-        print(stop, file=sys.stderr)
+        print(str(stop) or "Stopped before training began.", file=sys.stderr)
         raise typer.Exit(130) from None
     print(
         f"Saved {out}: validation loss {run.validation_loss:.4f} "

@@ -18,6 +18,8 @@ from utils.trainer import Job, Run, run_job
 from utils.training import get_batch, learning_rate, next_token_loss, split_corpus, validation_loss
 from utils.translation.job import SHIPPED, translation_job
 
+MAX_VALIDATION = 1_000_000  # characters, so that a huge text is not followed by minutes of scoring
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -42,7 +44,7 @@ def _lesson_job(text_file: Path | None, device: torch.device) -> Job:
         [optimizer],
         batch_loss=lambda _: next_token_loss(model, get_batch(training, 24, context).to(device)),
         schedule=lambda done: learning_rate(done, peak=1, warmup=0.2, total=1),
-        validate=lambda: validation_loss(model, validation, context),
+        validate=lambda: validation_loss(model, validation[:MAX_VALIDATION], context),
         data_sha256=hashlib.sha256(text.encode()).hexdigest(),
     )
 

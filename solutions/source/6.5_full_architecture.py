@@ -537,9 +537,9 @@ ends each stack with a final norm, which post-norm does not need.
 ## A translation, step by step
 
 The course comes with a small trained encoder-decoder. It learned English to French from the
-captions of photographs, and the [translation lab](labs/translation.ipynb) shows how. Its details
-differ from 2017 in the ways that 6.1 listed, but its outline is the one that you have just built.
-It offers the two halves of your `forward` separately, as `encode` and `decode`.
+captions of photographs, and the [translation lab](labs/translation.ipynb) shows how. It has three
+layers on each side, pre-norm and rotary positions, but its outline is the one that you have just
+built. It offers the two halves of your `forward` separately, as `encode` and `decode`.
 
 First we **tokenize** the sentence with BPE, **embed** the tokens, and **encode** them. That happens
 once.
@@ -603,15 +603,16 @@ caption = "Cross-attention in the last layer, averaged over its heads. A row is 
 plots.attention_maps({"": looks}, chosen, source_pieces, caption)
 
 # %% tags=["claim"]
-strongest = [source_pieces[i].strip() for i in looks[:, :-2].argmax(dim=1)]
+strongest = [source_pieces[i].strip() for i in looks.argmax(dim=1)]
+assert looks[chosen.index(" la"), source_pieces.index(" beach")] > 0.25
 assert [piece.strip() for piece in chosen[1:3]] == ["chien", "noir"]
 assert strongest[1:3] == ["dog", "black"]
 
 # %% [markdown]
 r"""
-Leave aside the last two columns, where heads tend to rest when they have nothing to look up. Among
-the words, the weight runs down the diagonal, except where it crosses over: the decoder reads `dog`
-in order to write `chien`, and then goes back to `black` for `noir`. It was never told which words
+The weight runs down the diagonal, except where it crosses over: the decoder reads `dog` in order to
+write `chien`, and then goes back to `black` for `noir`. And to choose `la` over `le`, it looks
+ahead to `beach`, since a French article depends on its noun. It was never told which words
 correspond. It had only pairs of whole sentences.
 
 ### Exercise 8: the translation loop
@@ -665,7 +666,16 @@ print("as tokens:", [bpe.decode([i]) for i in source[0]])
 
 # %% [markdown]
 r"""
-APPLE_READING
+The first two are right, `pomme` and all. The third is nonsense: roughly, "A man of ordinary
+*ordinture* overtakes a big smart", with a word that does not exist. It is neither the company nor
+the fruit, because the model never got as far as that question.
+
+The tokens show why. `Apple`, `company` and `smartphone` are so rare in the captions that each falls
+into fragments, and the model has had almost no examples from which to learn what those fragments
+mean together. So it falls back on what it does know, which is how a French caption sounds, and
+starts with a man. It gives no sign that anything is wrong. The architecture could translate this
+sentence, and does when it is trained on millions of varied ones. What a model can do is set by its
+data.
 
 ## The encoder alone
 

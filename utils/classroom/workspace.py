@@ -11,14 +11,15 @@ FIRST_LESSON = "6.1_architecture.ipynb"
 
 
 def course_root() -> Path:
-    """Return the folder that holds lessons/ and solutions/: the wheel's own, or the checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "notebooks" if (package / "notebooks").is_dir() else package.parent
+    """Return the checkout, which holds lessons/ and solutions/."""
+    return Path(__file__).resolve().parents[2]
 
 
 def make_workspace(folder: Path) -> list[Path]:
     """Copy in the lessons and solutions that `folder` lacks, and return them."""
     root, added = course_root(), []
+    if not (root / "lessons").is_dir():
+        raise FileNotFoundError("The lessons are not installed: run `python start.py` in a clone.")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file: name a folder for your workspace.")
     for origin, home in ((root / "lessons", folder), (root / "solutions", folder / "solutions")):
