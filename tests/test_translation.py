@@ -80,7 +80,7 @@ def test_the_help_says_what_the_model_is_poor_at(course):
         (
             [],
             b"A dog.\n" + b"dog " * 500,
-            "Line 2 is 502 tokens long, and the model's limit is 128",
+            "Line 2 is 501 tokens long, and the model's limit is 128",
         ),
         ([], CAFE.encode("latin-1"), "not UTF-8"),
         ([], DOG.encode("utf-16-le"), "not UTF-8"),
