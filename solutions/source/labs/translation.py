@@ -14,9 +14,9 @@ You need no French: we gloss the words that matter.
 - write beam search with a length penalty, on top of a key-value cache;
 - score translations with BLEU, without fooling yourself, and read the errors behind the score.
 
-The lab follows lesson 6.6 and takes about two hours. Training is about four minutes of that, on
-two cores. It needs the real data: if that cannot be downloaded, the cell that loads it says what to
-do.
+The lab follows lesson 6.6, and takes two sittings of 90 minutes. Training is about four minutes of
+that, on two cores. It needs the real data: if that cannot be downloaded, the cell that loads it says
+what to do.
 """
 
 # %%
@@ -481,8 +481,9 @@ beam_tree(tree, "Seven steps with a beam of 4, and each score. Blue leads to the
 # %% [markdown]
 r"""
 Follow the lines from left to right. Most branches die within a step or two, and the survivors tend
-to share a beginning. Notice that we began with one hypothesis. Four copies of the start token would
-all have chosen the same best word, and stayed identical for ever.
+to share a beginning. If the blue path dips below the top row, the beam has kept alive a word that
+looked worse at the time and paid off later. Notice that we began with one hypothesis. Four copies of
+the start token would all have chosen the same best word, and stayed identical for ever.
 
 ### The length penalty
 
@@ -729,17 +730,17 @@ looked_at = dict(
 )
 crossings = [looked_at[word] for word in (" chemise", " rouge", " chat", " noir")]
 assert quick or crossings == [" shirt", " red", " cat", " black"]
-assert quick or min(alignment[0, 1], alignment[6, 8]) > 0.05
 
 # %% [markdown]
 r"""
 The weight runs down the diagonal, except in two places where it crosses over. To write `chemise`,
 the decoder skips `red` and reads `shirt`; then it goes back for the colour. It does the same for
-`chat noir`, the black cat. Look also at the articles, `Une` and `un`, which glance ahead at the noun
-that decides their gender. The model has learned all this from nothing but the next-token loss.
+`chat noir`, the black cat. The model has learned this from nothing but the next-token loss.
 
-Do not read too much into such maps, though. The encoder has already mixed every word with its
-neighbours, so attending to a position is not quite attending to its word.
+Now look at the articles, `Une` and `un`, whose gender depends on a noun that is still to come. Do
+they glance ahead at it? They may, but they need not: the encoder has already mixed every word with
+its neighbours, so the vector at `a` can know about `cat`. Attending to a position is not quite
+attending to its word, so do not read too much into such maps.
 
 ## Where does it fail?
 
