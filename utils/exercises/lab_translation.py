@@ -598,6 +598,7 @@ def _search_cases() -> list[Case]:
     return [
         case(2, 1, 6, 1.0),
         case(0, 2, 1, 0.0),
+        case(16, 3, 3, 3.0),  # one step more or fewer changes the winner
         case(97, 3, 6, 3.0),
         case(236, 4, 5, 2.0),
         case(191, 4, 8, 2.0),

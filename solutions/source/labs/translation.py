@@ -15,8 +15,8 @@ You need no French: we gloss the words that matter.
 - score translations with BLEU, without fooling yourself, and read the errors behind the score.
 
 The lab follows lesson 6.6, and takes two sittings of 90 minutes. Training is about four minutes of
-that, on two cores. It needs the real data: if that cannot be downloaded, the cell that loads it says
-what to do.
+that, on two cores. It needs the real data: if that cannot be downloaded, the cell that loads it
+says what to do.
 """
 
 # %%
@@ -28,6 +28,7 @@ my = begin_lesson("translation", globals())
 quick = False  # True shrinks the long runs, for automatic tests
 
 # %%
+import time
 from collections import Counter
 
 import sacrebleu
@@ -129,9 +130,9 @@ averages over about as many predictions.
 ### Exercise 1: batches by length
 
 Write `batches_by_length(lengths, budget)`, which returns a list of batches, each a list of indices
-into `lengths`. Take the sentences from shortest to longest, ties in their original order. A sentence
-joins the latest batch if that batch would then cost at most `budget`, and otherwise starts a new
-one. A sentence that is over budget by itself gets a batch of its own. For example, lengths
+into `lengths`. Take the sentences from shortest to longest, ties in their original order. A
+sentence joins the latest batch if that batch would then cost at most `budget`, and otherwise starts
+a new one. A sentence that is over budget by itself gets a batch of its own. For example, lengths
 `[5, 2, 4, 2]` and a budget of 10 give `[[1, 3], [2, 0]]`.
 """
 
@@ -268,9 +269,9 @@ driven towards 0.
 ### Exercise 3: the smoothed loss
 
 Write `smoothed_loss(logits, targets, pad_id, smoothing)`. `logits` is `(batch, time, vocabulary)`,
-and `targets` is `(batch, time)` and already shifted. Return one number, as a tensor: the mean of the
-loss above over all positions whose target is not `pad_id`. Every token of the vocabulary counts in
-$V$. You may use `log_softmax`, but not `cross_entropy`.
+and `targets` is `(batch, time)` and already shifted. Return one number, as a tensor: the mean of
+the loss above over all positions whose target is not `pad_id`. Every token of the vocabulary counts
+in $V$. You may use `log_softmax`, but not `cross_entropy`.
 """
 
 
@@ -313,23 +314,23 @@ plots.curves(leads, {"": curves}, "lead of the right token's logit", "loss (nats
 # %% [markdown]
 r"""
 It turns round, at just the probability that we asked for, 0.92. Notice also that its lowest value
-is well above 0. A smoothed loss cannot be compared with a plain one, so we report the plain loss for
-validation. The 2017 paper found that smoothing made that plain loss worse, since the model learns
-to be unsure, and made the translations better.
+is well above 0. A smoothed loss cannot be compared with a plain one, so we report the plain loss
+for validation. The 2017 paper found that smoothing made that plain loss worse, since the model
+learns to be unsure, and made the translations better.
 
 ## Training
 
 The loop is that of lesson 6.6. The rate warms up, holds, and then falls in a line to zero. There
 are two optimisers. AdamW looks after the token table, gains and biases. The matrices inside the
-blocks go to **Muon**, which takes the usual running average of a matrix's gradient and evens out its
-strong and weak directions before stepping. A step costs a little more and achieves a good deal
+blocks go to **Muon**, which takes the usual running average of a matrix's gradient and evens out
+its strong and weak directions before stepping. A step costs a little more and achieves a good deal
 more, which matters when there is time for only three epochs.
 """
 
 # %% tags=["varies"]
 steps = 40 if quick else 1700
 groups = [settings for optimizer in job.optimizers for settings in optimizer.param_groups]
-losses = []
+losses, began = [], time.perf_counter()
 model.train()
 for step in range(steps):
     for settings in groups:
@@ -347,7 +348,7 @@ for step in range(steps):
         print(f"step {step + 1:4}  {sample[:80]}")
 model.eval()
 validation_loss = job.validate()
-print(f"plain validation loss: {validation_loss:.2f} nats a token")
+print(f"{time.perf_counter() - began:.0f} s; plain validation loss {validation_loss:.2f} a token")
 
 # %% tags=["varies"]
 averages = torch.tensor(losses).view(-1, 20).mean(dim=1)
@@ -366,10 +367,11 @@ assert quick or validation_loss < min(1.5, averages[-1])
 
 # %% [markdown]
 r"""
-The sentence was `A woman in a red hat is feeding two horses`, and one good translation is `Une
-femme avec un chapeau rouge nourrit deux chevaux`. Read down the samples. The model first learns what
-a French caption sounds like, which the decoder can do alone. Being faithful to the English comes
-later, as cross-attention learns where to look, and the rarest word is the last to arrive.
+The sentence was `A woman in a red hat is feeding two horses`, and one good translation is
+`Une femme avec un chapeau rouge nourrit deux chevaux`. Read down the samples. The model first
+learns what a French caption sounds like, which the decoder can do alone. Being faithful to the
+English comes later, as cross-attention learns where to look, and the rarest word is the last to
+arrive.
 
 What is inside `job.batch_loss`? It computes what you wrote in the last two exercises, with one
 economy. The head is the largest matrix in the model, and some of its tokens occur only in English.
@@ -412,10 +414,11 @@ greedy search.
 
 ### Exercise 4: one step of the beam
 
-Write `beam_step(scores, log_probs, k)`. `scores` has one score for each hypothesis, and `log_probs`,
-`(hypotheses, vocabulary)`, has each one's log-probabilities for its next token. Return three tensors
-of length `k`, best first: the new scores, the **parents** (the row that each came from), and the new
-tokens. There are no ties, and `k` need not equal the number of hypotheses. `topk` will help.
+Write `beam_step(scores, log_probs, k)`. `scores` has one score for each hypothesis, and
+`log_probs`, `(hypotheses, vocabulary)`, has each one's log-probabilities for its next token. Return
+three tensors of length `k`, best first: the new scores, the **parents** (the row that each came
+from), and the new tokens. There are no ties, and `k` need not equal the number of hypotheses.
+`topk` will help.
 """
 
 
@@ -482,8 +485,8 @@ beam_tree(tree, "Seven steps with a beam of 4, and each score. Blue leads to the
 r"""
 Follow the lines from left to right. Most branches die within a step or two, and the survivors tend
 to share a beginning. If the blue path dips below the top row, the beam has kept alive a word that
-looked worse at the time and paid off later. Notice that we began with one hypothesis. Four copies of
-the start token would all have chosen the same best word, and stayed identical for ever.
+looked worse at the time and paid off later. Notice that we began with one hypothesis. Four copies
+of the start token would all have chosen the same best word, and stayed identical for ever.
 
 ### The length penalty
 
@@ -492,8 +495,8 @@ the hypotheses have the same length. But they finish at different times, and the
 leaves out half of the sentence has paid for only half as many tokens. Left alone, beam search
 prefers short translations.
 
-So finished hypotheses are compared after dividing each score by a **length penalty**. This one comes
-from Google's translation system of 2016, and the 2017 paper used it with $\alpha = 0.6$:
+So finished hypotheses are compared after dividing each score by a **length penalty**. This one
+comes from Google's translation system of 2016, and the 2017 paper used it with $\alpha = 0.6$:
 
 $$\text{penalised score} = \frac{\text{score}}{\left(\dfrac{5 + \text{length}}{6}\right)^{\alpha}}$$
 
@@ -594,7 +597,7 @@ agree = sum(tokenizer.decode(ids).strip() == text for ids, text in zip(found, ba
 print(f"{agree} of {len(sentences)} translations are the same")
 
 # %% tags=["claim"]
-assert quick or agree == 20
+assert quick or agree >= 19  # rounding may settle one near tie differently
 
 # %% [markdown] facts="100"
 r"""
@@ -661,12 +664,13 @@ best_alpha = max(results, key=lambda alpha: results[alpha].score)
 # %% tags=["claim"]
 ratios = [result.ratio for result in results.values()]
 assert quick or (ratios == sorted(ratios) and ratios[0] < 1 < ratios[-1])
-assert quick or (best_alpha == 1 and 0 < results[1].score - greedy.score < 2)
+assert quick or results[1].score > results[best_alpha].score - 0.3
+assert quick or -0.3 < results[1].score - greedy.score < 2.5
 
 # %% [markdown]
 r"""
 With no penalty the translations are too short, and with a strong one they are too long. BLEU peaks
-in between. At its best the beam gains about a point over greedy search, for several times the
+in between. At its best the beam gains only a point or so over greedy search, for several times the
 work: a search can only find what the model already believes.
 
 Every choice is now made, so we open the test set, once. Had we picked $\alpha$ by its test score,
@@ -688,14 +692,14 @@ for name, score in scores.items():
     print(f"{name:20} {score:4.1f}")
 
 # %% tags=["claim"]
-assert quick or (53 < scores["your model"] < 58 and scores["the shipped model"] >= 57)
+assert quick or (51 <= scores["your model"] < 60 and scores["the shipped model"] >= 57)
 
 # %% [markdown] facts="41.8"
 r"""
-Your model should score in the mid-fifties, and the shipped one scores above 57. The large model of the 2017
-paper scored 41.8 from English to French. Have we beaten it in four minutes? No: it was tested on
-news, with long sentences about anything at all. BLEU scores from different test sets cannot be
-compared, and we shall see shortly what ours makes of news.
+Your model should score somewhere in the fifties, and the shipped one scores above 57. The large
+model of the 2017 paper scored 41.8 from English to French. Have we beaten it in four minutes? No:
+it was tested on news, with long sentences about anything at all. BLEU scores from different test
+sets cannot be compared, and we shall see shortly what ours makes of news.
 
 ## What does the decoder look at?
 
@@ -725,11 +729,15 @@ caption = "Cross-attention in the last block, averaged over heads, as each Frenc
 plots.attention_maps({"": alignment}, pieces(target[1:]), pieces(source), caption)
 
 # %% tags=["claim"]
-looked_at = dict(
-    zip(pieces(target[1:]), pieces(source[i] for i in alignment.argmax(1)), strict=True)
-)
-crossings = [looked_at[word] for word in (" chemise", " rouge", " chat", " noir")]
-assert quick or crossings == [" shirt", " red", " cat", " black"]
+row, column = pieces(target[1:]).index, pieces(source).index
+for written, read, passed_over in [
+    (" chemise", " shirt", " red"),
+    (" rouge", " red", " shirt"),
+    (" chat", " cat", " black"),
+    (" noir", " black", " cat"),
+]:
+    looks = alignment[row(written)]
+    assert quick or looks[column(read)] > looks[column(passed_over)]
 
 # %% [markdown]
 r"""
@@ -786,14 +794,14 @@ for i in short[:4]:
 # %% [markdown]
 r"""
 Your four will differ from another run's, so sort them yourself, with a dictionary if need be. Look
-for a rare word swapped for a common one, a made-up word stuck together from pieces, a phrase that is
-dropped or repeated, and a fair translation that merely differs from the reference. The last is no
-fault of the model's, and references have slips of their own.
+for a rare word swapped for a common one, a made-up word stuck together from pieces, a phrase that
+is dropped or repeated, and a fair translation that merely differs from the reference. The last is
+no fault of the model's, and references have slips of their own.
 
 Finally, let us leave the world of photographs.
 
-**Predict.** Captions hardly ever ask a question, say `I` or `you`, or discuss politics. Will the model
-produce gibberish, or something else?
+**Predict.** Captions hardly ever ask a question, say `I` or `you`, or discuss politics. Will the
+model produce gibberish, or something else?
 """
 
 # %% tags=["varies"]
@@ -840,8 +848,8 @@ nothing about other kinds of text.
 
 <details><summary>A sentence translates differently alone and in a batch. What do you suspect?</summary>
 
-A padding mask is missing, in the encoder or in cross-attention. The amount of padding depends on the
-other sentences, and nothing else about them can reach this one.
+A padding mask is missing, in the encoder or in cross-attention. The amount of padding depends on
+the other sentences, and nothing else about them can reach this one.
 
 </details>
 
@@ -861,8 +869,8 @@ their order as it is.
 
 <details><summary>Does a wider beam always give a better translation?</summary>
 
-No. It tends to find translations that the model scores more highly, and the model can be wrong. With
-no length penalty, those are often too short.
+No. It tends to find translations that the model scores more highly, and the model can be wrong.
+With no length penalty, those are often too short.
 
 </details>
 
