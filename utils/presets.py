@@ -75,7 +75,7 @@ def train(
 ) -> Run:
     """Do what `course train` does: train a preset, save it at `out`, and return the record."""
     out = Path(out)
-    asked = {"preset": preset, "steps": steps, "seconds": seconds, "seed": seed}
+    asked: dict[str, object] = {"preset": preset, "steps": steps, "seconds": seconds, "seed": seed}
     resumed = read_checkpoint(out) if resume else None
     if resumed:
         run = _resumed_run(out, resumed.run, asked)
