@@ -6,6 +6,7 @@ answer needs. Each runs on its own, so that one which fails costs no other.
 
 import ast
 import builtins
+import json
 import linecache
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from IPython.core.inputtransformer2 import TransformerManager
 
 from utils.exercises.catalogue import LESSONS, exercises_of
@@ -50,10 +50,10 @@ def code_cells(path: Path) -> list[str]:
     if path.stat().st_size > MAX_NOTEBOOK_BYTES:
         raise ValueError(f"{path.name} is over the limit of 50 MB: clear its outputs and save it.")
     try:
-        # Not nbformat.read, whose validation objects to the repeated ids of copied cells.
-        notebook = nbformat.reader.reads(path.read_text(encoding="utf-8-sig"))
-        return ["".join(cell.source) for cell in notebook.cells if cell.cell_type == "code"]
-    except (ValueError, AttributeError, TypeError, nbformat.ValidationError):
+        # Not nbformat, which takes seconds to import and objects to the ids of copied cells.
+        cells = json.loads(path.read_text(encoding="utf-8-sig"))["cells"]
+        return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    except (ValueError, KeyError, TypeError):
         raise ValueError(
             f"{path.name} is not a readable notebook: open it in JupyterLab and save it again."
         ) from None
