@@ -61,7 +61,16 @@ def nbval(path):
 def papermill(path, **environment):
     """Run all of a notebook with its long runs shrunk. Return the process and the text shown."""
     out = path.with_suffix(".executed")
-    options = "-k", "python3", "--cwd", path.parent, "--execution-timeout", CELL_SECONDS
+    options = (
+        "-k",
+        "python3",
+        "-l",
+        "python",
+        "--cwd",
+        path.parent,
+        "--execution-timeout",
+        CELL_SECONDS,
+    )
     parameters = "-y", "quick: true", "--no-progress-bar"
     done = run(path.parent, "papermill", path, out, *options, *parameters, **environment)
     cells = nbformat.read(out, as_version=4).cells
