@@ -14,7 +14,7 @@ from torch import Tensor
 
 from utils.classroom.workspace import course_root
 from utils.data import ADVICE, SHAKESPEARE, DataUnavailable, fetch, read_text
-from utils.exercises.answers import CASE_SECONDS, Answers, Folder, Part, handed_out
+from utils.exercises.answers import CASE_SECONDS, Answers, Folder, Part, handed_out, parts_that_run
 from utils.exercises.catalogue import all_exercises, exercises_of, find_exercise
 from utils.exercises.checker import LESSON_KEY
 from utils.exercises.loader import Saved, code_cells, lesson_of
@@ -48,7 +48,7 @@ class Lesson:
         """Return your answers where they pass and the reference elsewhere, and say which."""
         answers = self.answers(CASE_SECONDS)
         parts = [answers.part(find_exercise(id)) for id in exercise_ids]
-        self._announce([inner for part in parts for inner in part.with_uses()])
+        self._announce(parts_that_run(parts))
         values = tuple(part.value for part in parts)
         handed_out.update({id(value): value for value in values})
         return values[0] if len(values) == 1 else values
@@ -99,9 +99,7 @@ class Lesson:
         return Answers(notebook, limit)
 
     def _announce(self, parts: list[Part]) -> None:
-        unique = {part.exercise: part for part in parts}
-        ordered = [unique[exercise] for exercise in all_exercises() if exercise in unique]
-        display(_PartsTable(ordered, self.name))
+        display(_PartsTable(parts, self.name))
         if self._notes:
             display(Card("About your saved notebooks", "\n".join(self._notes), colour=RED))
 

@@ -1,6 +1,6 @@
 """Decide, for each exercise, between the learner's answer and the reference."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,12 @@ class Part:
     def with_uses(self) -> list["Part"]:
         """Return the parts that this one runs, then itself."""
         return [*(inner for part in self.uses for inner in part.with_uses()), self]
+
+
+def parts_that_run(chosen: Iterable[Part]) -> list[Part]:
+    """Return these parts and all that they run, each once, in the order of the course."""
+    parts = {part.exercise: part for outer in chosen for part in outer.with_uses()}
+    return [parts[exercise] for exercise in all_exercises() if exercise in parts]
 
 
 class Answers:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from utils.block import LayerNorm
-from utils.exercises.answers import Answers, Part
-from utils.exercises.catalogue import all_exercises, find_exercise
+from utils.exercises.answers import Answers, Part, parts_that_run
+from utils.exercises.catalogue import find_exercise
 from utils.exercises.isolation import OutOfTime, captured, isolated, time_limit
 from utils.exercises.running import FAILURES
 from utils.model import Config, DecoderOnly
@@ -64,7 +64,7 @@ def own_model(answers: Answers, config: Config, device: torch.device) -> tuple[A
         return step
 
     chosen = _vetted(answers, PIECES, prepare, device)
-    return _assemble(chosen, config).to(device), _running(chosen)
+    return _assemble(chosen, config).to(device), parts_that_run(chosen.values())
 
 
 def own_training(answers: Answers, tokens: Tensor, device: torch.device) -> tuple[Any, list[Part]]:
@@ -80,7 +80,7 @@ def own_training(answers: Answers, tokens: Tensor, device: torch.device) -> tupl
         )
 
     chosen = _vetted(answers, names, prepare, device)
-    return tuple(part.value for part in chosen.values()), _running(chosen)
+    return tuple(part.value for part in chosen.values()), parts_that_run(chosen.values())
 
 
 def _vetted(
@@ -102,17 +102,16 @@ def _vetted(
 
     if _objection(partial(prepare, pieces()), device, usual):
         # Start from the reference alone, and let each answer back in if the step still works.
-        refused = {part.exercise.id: "untried" for part in _running(pieces()) if part.verdict}
+        refused = {
+            part.exercise.id: "untried"
+            for part in parts_that_run(pieces().values())
+            if part.verdict
+        }
         for name in list(refused):
             del refused[name]
             if reason := _objection(partial(prepare, pieces()), device, usual):
                 refused[name] = reason
     return pieces()
-
-
-def _running(pieces: Pieces) -> list[Part]:
-    parts = {part.exercise: part for piece in pieces.values() for part in piece.with_uses()}
-    return [parts[exercise] for exercise in all_exercises() if exercise in parts]
 
 
 def _assemble(pieces: Pieces, config: Config) -> nn.Module:
