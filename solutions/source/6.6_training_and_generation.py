@@ -492,7 +492,7 @@ if not quick:
 
 # %% [markdown]
 r"""
-The training loss falls below 1 while the validation loss turns round and climbs. The model is
+The training loss falls below 1 while the validation loss stalls and then climbs. The model is
 learning its scrap by heart, which is **overfitting**. More text is the best cure, and dropout,
 weight decay and stopping early all help. The training loss alone would never have told you.
 
