@@ -10,7 +10,7 @@ import pytest
 
 from utils import data
 from utils.cli import app
-from utils.data import SHAKESPEARE, DataUnavailable, fetch, read_text
+from utils.data import SHAKESPEARE, DataUnavailable, decode_text, fetch, read_text
 
 CONTENT = b"A line of the corpus.\n" * 500
 TEXT = "Café, ναί, 劇場 🎭\n\nand a second line\n"
@@ -157,18 +157,31 @@ def test_the_published_files_have_the_recorded_checksums(real_data):
 @pytest.mark.parametrize("accents", ["NFC", "NFD"])
 def test_own_text_reads_the_same_however_it_was_saved(tmp_path, mark, line_end, accents):
     saved = mark + unicodedata.normalize(accents, TEXT).replace("\n", line_end)
-    (tmp_path / "text").write_bytes(saved.encode())
-    assert read_text(tmp_path / "text") == TEXT
+    (tmp_path / "text").write_bytes(saved.encode() * 2)  # two such files, joined
+    assert read_text(tmp_path / "text") == TEXT * 2
 
 
 @pytest.mark.parametrize(
     "content",
-    ["café".encode("cp1252"), TEXT.encode("utf-16"), "plain".encode("utf-16-le"), b"PK\3\4\0\0"],
+    [
+        "café".encode("cp1252"),
+        TEXT.encode("utf-16"),
+        "plain".encode("utf-16-le"),
+        b"PK\3\4\0\0",
+        rb"{\rtf1\ansi Caf\'e9\par}",
+        b"%PDF-1.4\n1 0 obj\n",
+    ],
 )
 def test_text_that_is_not_utf8_is_refused(tmp_path, content):
     (tmp_path / "text").write_bytes(content)
     with pytest.raises(ValueError, match="not UTF-8.*save it again"):
         read_text(tmp_path / "text")
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_a_stray_byte_is_found_by_its_line(line_end):
+    with pytest.raises(ValueError, match=r"^The input is not UTF-8 text \(see line 3\)"):
+        decode_text(line_end.join([b"one", b"", b"caf\xe9", b"four"]), "The input")
 
 
 def test_text_over_the_limit_is_refused_by_its_size(tmp_path):

@@ -98,17 +98,28 @@ def _download(name: str, path: Path) -> None:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """Return a UTF-8 file's text, the same however its line ends and accents were saved."""
+    """Return a file's text, as `decode_text` reads it."""
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"There is no text file at {path}: check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"{path} is over the limit of 100 MB: use a part of it.")
+    return decode_text(path.read_bytes(), str(path))
+
+
+def decode_text(raw: bytes, name: str) -> str:
+    """Return UTF-8 text in one form: "\\n" for line ends, accents composed, no byte-order marks.
+
+    Anything else is refused in a sentence that starts with `name`.
+    """
     advice = "save it again as plain text in UTF-8"
+    # UTF-16 and most documents have NUL bytes. These two kinds of document can pass for text.
+    if b"\0" in raw or raw.startswith((b"{\\rtf", b"%PDF-")):
+        raise ValueError(f"{name} is not UTF-8 text: {advice}.")
+    raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: {advice}.") from None
-    if "\0" in text:
-        raise ValueError(f"{path} has NUL bytes, so it is not UTF-8 plain text: {advice}.")
-    return unicodedata.normalize("NFC", text)
+        text = raw.decode()
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{name} is not UTF-8 text (see line {line:,}): {advice}.") from None
+    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))  # joined files have several
