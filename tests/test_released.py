@@ -1,0 +1,34 @@
+"""What a release offered is still there, and takes the same arguments."""
+
+from pathlib import Path
+
+from surface import ids_and_flags, parameters
+
+RELEASED = [
+    line.split()
+    for path in Path(__file__).parent.glob("fixtures/surface_*.txt")
+    for line in path.read_text("utf-8").splitlines()
+]
+
+
+def test_exercises_mistakes_commands_and_flags_remain():
+    now = {(kind, name): set(members) for kind, name, members in ids_and_flags()}
+    released = [line for line in RELEASED if line[0] != "name"]
+    assert released
+    for kind, name, *members in released:
+        assert now[kind, name] >= set(members), name
+
+
+def test_a_call_that_worked_still_works():
+    released = [line[1:] for line in RELEASED if line[0] == "name"]
+    assert released
+    for name, *old in released:
+        new = parameters(name)
+        in_order = [p.strip("=") for p in old if not p.startswith("*")]
+        assert [p.strip("=") for p in new[: len(in_order)]] == in_order, name
+        assert {p.strip("*=") for p in new} >= {p.strip("*=") for p in old}, name
+        assert required(new) <= required(old), name
+
+
+def required(spelt):
+    return {p.strip("*") for p in spelt if not p.endswith("=")}
