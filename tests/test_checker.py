@@ -131,3 +131,8 @@ def test_hints_go_in_three_steps():
     ] * 4
     with pytest.raises(ValueError, match="1, 2 and 3"):
         hint("rope", 4)
+
+
+def test_the_evidence_shows_an_argument_called_weights_but_not_a_modules_parameters():
+    assert "\n  weights = [[" in check("induction_score", lambda weights, period: None).message
+    assert "weights =" not in check("feed_forward", lambda *sizes: None).message

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from utils.exercises.comparing import Difference
+from utils.exercises.comparing import Difference, tensors_in
 from utils.exercises.exercise import Case, Fault
 from utils.exercises.running import Outcome
 
@@ -22,7 +22,9 @@ _BRIEF.maxstring = _BRIEF.maxother = 80
 
 def evidence(case: Case, outcome: Outcome, found: Difference | None) -> str:
     """Describe one failing case in a few lines."""
-    shown = {name: value for name, value in case.inputs.items() if name != "weights"}
+    # A module's random parameters would tell the learner nothing.
+    shown = {n: v for n, v in case.inputs.items() if not (isinstance(v, dict) and tensors_in(v))}
+
     lines = [f"With {case.about}:", *(f"  {n} = {describe(v)}" for n, v in shown.items())]
     if outcome.error and not isinstance(outcome.error, Fault):
         lines += _error_lines(outcome.error)

@@ -44,7 +44,7 @@ def _stripe(weights: Tensor, period: int, flaw: str = "") -> Tensor:
 def _weights_case(about: str, period: int, *leading: int) -> Case:
     scores = torch.randn(*leading, 2 * period, 2 * period)
     weights = scores.masked_fill(~causal_mask(2 * period), -torch.inf).softmax(-1)
-    return Case(about, weights_of_heads=weights, period=period)
+    return Case(about, weights=weights, period=period)
 
 
 _BY_HAND = [[1, 0, 0, 0], [0.4, 0.6, 0, 0], [0.2, 0.7, 0.1, 0], [0.05, 0.15, 0.5, 0.3]]
@@ -53,7 +53,7 @@ INDUCTION_SCORE = Exercise(
     id="induction_score",
     reference=induction_score,
     cases=lambda: [
-        Case("one head on A B A B", weights_of_heads=torch.tensor(_BY_HAND), period=2),
+        Case("one head on A B A B", weights=torch.tensor(_BY_HAND), period=2),
         _weights_case("one head on A B C A B C", 3),
         _weights_case("three heads", 4, 3),
         _weights_case("two layers of three heads", 5, 2, 3),

@@ -404,7 +404,7 @@ def _rollout(weights: Tensor, flaw: str = "") -> Tensor:
 
 def _rollout_case(about: str, batch: int, blocks: int, heads: int, tokens: int) -> Case:
     scores = 2 * torch.randn(batch, blocks, heads, tokens, tokens)
-    return Case(about, weights_of_heads=scores.softmax(-1))
+    return Case(about, weights=scores.softmax(-1))
 
 
 ATTENTION_ROLLOUT = Exercise(
@@ -413,11 +413,11 @@ ATTENTION_ROLLOUT = Exercise(
     cases=lambda: [
         Case(
             "one block, one head and two tokens",
-            weights_of_heads=torch.tensor([[[[[0.2, 0.8], [0.6, 0.4]]]]]),
+            weights=torch.tensor([[[[[0.2, 0.8], [0.6, 0.4]]]]]),
         ),
         Case(
             "the example in the text",
-            weights_of_heads=torch.eye(3)[torch.tensor([[0, 2, 2], [1, 1, 2]])][None, :, None],
+            weights=torch.eye(3)[torch.tensor([[0, 2, 2], [1, 1, 2]])][None, :, None],
         ),
         _rollout_case("several pictures, blocks and heads", 2, 3, 4, 5),
         _rollout_case("every axis of the same length", 3, 3, 3, 3),
