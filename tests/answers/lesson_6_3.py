@@ -69,8 +69,9 @@ for mistake, answer in [
     ("calls_builtin", lambda x, dim=-1: torch.special.softmax(x, dim)),
     ("gradient_cut", lambda x, dim=-1: softmax_in_float64(x.detach(), dim)),
     ("wrong_dtype", lambda x, dim=-1: softmax_in_float64(x.double(), dim)),
+    (None, lambda x, dim=-1: shares((x - x.max(dim, keepdim=True)).exp(), dim)),
     (None, lambda x, dim=-1: shares(x.clamp(-80, 80).exp(), dim)),
-    ("exp_overflow", lambda x, dim=-1: shares((x - x.mean(dim, keepdim=True)).exp(), dim)),
+    ("wrong_shift", lambda x, dim=-1: shares((x - x.mean(dim, keepdim=True)).exp(), dim)),
     ("global_maximum", lambda x, dim=-1: shares((x - x.amax(-1, keepdim=True)).exp(), dim)),
 ]:
     wrong("softmax", mistake)(answer)
@@ -213,6 +214,7 @@ for mistake, answer in [
     ),
     (None, attending(hide=lambda s, mask: s + mask)),
     (None, attending(divisor=lambda q, k, v: int(q.size(-1) ** 0.5))),
+    (None, attending(divisor=lambda q, k, v: torch.sqrt(q.size(-1)))),
     ("zero_scores_hidden", attending(hide=hide_zeros)),
     ("wrong_shape", lambda q, k, v, mask=None: attend(q, k, k, mask)),
 ]:
@@ -254,6 +256,7 @@ for mistake, answer in [
     ("softmax_over_queries", lambda s, v: (s + torch.ones_like(s).tril().log()).softmax(0) @ v),
     ("exp_overflow", lambda scores, values: shares(scores.exp().tril(), 1) @ values),
     ("mask_filled_with_infinity", averaging(hide_with(math.inf))),
+    ("mask_after_softmax", lambda s, v: (s.softmax(1) + torch.ones_like(s).tril().log()) @ v),
     ("mask_hides_self", averaging(hide_with(-math.inf), diagonal=-1)),
     ("changes_argument", averaging(lambda s, allowed: s.masked_fill_(~allowed, -math.inf))),
     # Renormalising is right on paper, but a large future score leaves 0 / 0.
@@ -295,6 +298,7 @@ right("split_heads")(lambda x, n: torch.einsum("bthd->bhtd", x.unflatten(2, (n, 
 right("split_heads")(lambda x, n: x.view(*x.shape[:2], n, -1).permute(0, 2, 1, 3).contiguous())
 for mistake, answer in [
     ("split_without_transpose", split_flat),
+    ("steps_swapped", lambda x, n: x.transpose(1, 2).reshape(len(x), n, x.size(1), -1)),
     ("heads_dealt_in_turn", deal),
     ("heads_after_time", lambda x, n: x.view(*x.shape[:2], n, -1)),
     ("hard_coded_size", lambda x, n: split(x, 4)),
@@ -311,6 +315,7 @@ for mistake, answer in [
 right("merge_heads")(lambda x: x.movedim(1, 2).contiguous().view(len(x), x.size(2), -1))
 for mistake, answer in [
     ("merged_without_transpose", merge_flat),
+    ("steps_swapped", lambda x: x.reshape(len(x), -1, x.size(2)).transpose(1, 2)),
     ("heads_dealt_in_turn", gather_dealt),
     ("view_after_transpose", lambda x: x.permute(0, 2, 1, 3).view(len(x), x.size(2), -1)),
     ("hard_coded_size", lambda x: x.transpose(1, 2).reshape(len(x), x.size(2), 64)),
@@ -394,6 +399,7 @@ for mistake, parts in [
     ("hard_coded_size", {"attend": attending(divisor=lambda q, k, v: D_K**0.5)}),
     ("wrong_type", {"finish": lambda m, x: (m.output(x), None)}),
     (None, {"finish": lambda m, x: m.output(x).relu()}),
+    (None, {"attend": lambda *inputs: (attend(*inputs), None)}),  # the pair is never unpacked
     (None, {"project": lambda m, x, y: (m.query(x), m.value(y), m.key(y))}),
 ]:
     wrong("multi_head_attention", mistake)(multi_head(**parts))
@@ -481,6 +487,7 @@ for mistake, answer in [
         lambda x, positions: rotate(x, positions[0] + torch.arange(len(positions))),
     ),
     (None, lambda x, positions: rotate(x, positions % 64)),
+    (None, rotating(read=lambda x: (x[:, 0::2], x[:, 1::2]))),
     (None, rotating(lambda i, d: 1e4 ** (-i / d), read=halves, write=join)),
 ]:
     wrong("rope", mistake)(answer)
@@ -509,5 +516,6 @@ for mistake, answer in [
     ("wrong_type", lambda q, k, v, p: attend(rotate(q, p), rotate(k, p), v)),
     *((mistake, rotary(attend=slip)) for mistake, slip in SCALING_SLIPS),
     (None, rotary("qv")),
+    (None, lambda q, k, v, p: attend(rotate(q, p), rotate(q, p), v)[0]),
 ]:
     wrong("rotary_attention", mistake)(answer)

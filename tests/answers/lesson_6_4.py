@@ -166,6 +166,7 @@ for mistake, standardise in [
     ("no_keepdim", lambda x, eps: (x - x.mean(-1)) / (x.var(-1, False) + eps).sqrt()),
     ("no_keepdim", lambda x, eps: (x - mean(x)) / (x.var(-1, False) + eps).sqrt()),
     ("divided_by_variance", lambda x, eps: (x - mean(x)) / (var(x) + eps)),
+    ("sum_not_mean", lambda x, eps: (c := x - mean(x)) / ((c**2).sum(-1, True) + eps).sqrt()),
     ("mean_not_subtracted", lambda x, eps: x / (var(x) + eps).sqrt()),
     ("mean_not_subtracted", lambda x, eps: x / (mean(x * x) + eps).sqrt()),
     ("gradient_cut", lambda x, eps: (x - mean(x)) / (var(x).detach() + eps).sqrt()),
@@ -239,7 +240,8 @@ for mistake, answer in [
     ("returns_nothing", lambda x, p, on: dropout(x, p, on) if on else None),
     ("gradient_cut", lambda x, p, on: dropout(x.detach(), p, on) if on else x),
     ("changes_argument", lambda x, p, on: x.copy_(dropout(x, p, on))),
-    (None, lambda x, p, on: dropout(x, p, on) if on else x / (1 - p)),
+    ("dropout_rescaled_in_eval", lambda x, p, on: dropout(x, p, on) if on else x / (1 - p)),
+    ("wrong_shape", lambda x, p, on: x[torch.rand_like(x) >= p] / (1 - p) if on else x),
     (None, lambda x, p, on: dropout(x, 0.1, on)),
 ]:
     wrong("dropout", mistake)(answer)
@@ -287,6 +289,7 @@ def miswired(step):
         ("norm_left_out", lambda x, a, f, n1, n2: good(x, a, f, same, same)),
         ("sublayers_swapped", lambda x, a, f, n1, n2: good(x, f, a, n2, n1)),
         ("sublayers_swapped", lambda x, a, f, n1, n2: good(x, f, a, n1, n2)),
+        ("attention_indexed", lambda x, a, f, n1, n2: good(x, lambda h: a(h)[0], f, n1, n2)),
         ("norm_order_confused", twice(lambda x, f, norm: x + norm(f(x)))),
         ("gradient_cut", lambda x, a, f, n1, n2: good(x, lambda h: a(h).detach(), f, n1, n2)),
         ("returns_nothing", lambda x, a, f, n1, n2: None),
@@ -359,6 +362,7 @@ for mistake, mask_for in [
     ("mask_assumed_causal", lambda x, mask: causal_mask(x.shape[1])),
     ("mask_assumed_causal", lambda x, mask: causal_mask(x.shape[1]) if mask is None else mask),
     ("mask_inverted", lambda x, mask: None if mask is None else ~mask),
+    ("mask_inverted", lambda x, mask: ~mask),
     ("mask_assumed_causal", lambda x, mask: None if mask is None else causal_mask(x.shape[1])),
 ]:
     wrong("block", mistake)(as_module(in_a_loop, mask_for))
@@ -415,7 +419,8 @@ for mistake, size in [
     ("wrong_axis", lambda x, eps: ((x * x).mean() + eps).sqrt()),
     ("wrong_axis", lambda x, eps: ((x * x).mean(1, True) + eps).sqrt()),
     ("gradient_cut", lambda x, eps: (mean(x.data**2) + eps).sqrt()),
-    (None, lambda x, eps: (mean(x) ** 2 + eps).sqrt()),
+    ("squared_after_mean", lambda x, eps: (mean(x) ** 2 + eps).sqrt()),
+    (None, lambda x, eps: (mean(x ^ 2) + eps).sqrt()),
 ]:
     wrong("rms_norm", mistake)(divided_by(size))
 

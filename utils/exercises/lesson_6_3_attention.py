@@ -78,6 +78,11 @@ SOFTMAX = Exercise(
             "is NaN. What can you subtract from a row without changing its softmax?",
             partial(_shares, shift=lambda *_: 0),
             lambda x, dim=-1: _shares(x.double(), dim, shift=lambda *_: 0).float(),
+        ),
+        Mistake(
+            "wrong_shift",
+            "You shift the scores, but some can still end far above 0, where `exp` overflows, and "
+            "one `-inf` spoils its whole row. Which shift leaves no score above 0?",
             partial(_shares, shift=Tensor.mean),
             partial(_shares, shift=Tensor.amin),
         ),
@@ -266,6 +271,12 @@ CAUSAL_AVERAGE = Exercise(
     mistakes=[
         *attention_mistakes(_averaging, [f for f in MASKING if f[0] != "mask_after_softmax"]),
         *attention_mistakes(_averaging, only(WEIGHING, "softmax_over_queries", "exp_overflow")),
+        Mistake(
+            "mask_after_softmax",
+            "The number that you fill in is right for a score, but it lands among the weights. "
+            "Which should come first: the mask, or the softmax?",
+            *(partial(_causal_average, late_fill=fill) for fill in FILLS),
+        ),
         Mistake(
             "mask_hides_self",
             "No position sees itself, so the first has nothing to average. Where should each "

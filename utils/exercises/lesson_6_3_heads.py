@@ -82,6 +82,12 @@ SPLIT_HEADS = Exercise(
     ),
     mistakes=[
         Mistake("split_without_transpose", _SPLIT_PLAINLY, _split_plainly),
+        Mistake(
+            "steps_swapped",
+            "You transpose before there is an axis of heads to move, so each row holds features "
+            "of several tokens. Which comes first: cutting the last axis, or swapping two?",
+            lambda x, n_heads: x.mT.reshape(len(x), n_heads, x.shape[1], -1),
+        ),
         Mistake("heads_dealt_in_turn", _IN_TURN, _split_in_turn),
         Mistake(
             "heads_after_time",
@@ -120,6 +126,12 @@ MERGE_HEADS = Exercise(
     ),
     mistakes=[
         Mistake("merged_without_transpose", _MERGED_PLAINLY, _merge_plainly),
+        Mistake(
+            "steps_swapped",
+            "You reshape while time still lies between the two axes that are to be joined, so "
+            "tokens get mixed. Which comes first: swapping two axes, or joining two?",
+            lambda x: x.reshape(len(x), -1, x.shape[2]).mT,
+        ),
         Mistake("heads_dealt_in_turn", _IN_TURN, _merge_in_turn),
         Mistake(
             "view_after_transpose",
@@ -173,6 +185,7 @@ def _heads_cases() -> list[Case]:
         case("one head", 2, 3, 5, 1),
         case("a causal mask", 2, 5, 12, 3, mask=causal_mask(5)),
         case("a mask for each head", 3, 4, 6, 2, mask=causal_mask(4) | (torch.rand(2, 4, 4) < 0.5)),
+        case("a memory of two tokens", 1, 3, 4, 2, memory=torch.randn(1, 2, 4)),
         case("a memory as long as x", 3, 4, 10, 2, memory=torch.randn(3, 4, 10)),
         case("a longer, padded memory", 2, 4, 15, 3, mask=padding, memory=torch.randn(2, 7, 15)),
         case("large scores", 2, 3, 8, 2, memory=torch.randn(2, 5, 8) * 150, extreme=True),

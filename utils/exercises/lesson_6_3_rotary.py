@@ -74,7 +74,7 @@ ROPE = Exercise(
         Case("one pair", x=torch.tensor([[1.0, 2.0]]), positions=torch.tensor([1])),
         Case("two pairs", x=torch.tensor([[1.0, 2.0, 3.0, 4.0]]), positions=torch.tensor([3])),
         Case("one token, in a batch of one", x=torch.randn(1, 1, 6), positions=torch.tensor([5])),
-        Case("a long text", x=torch.randn(3, 2), positions=torch.tensor([1500, 600, 600])),
+        Case("large positions", x=torch.randn(3, 2), positions=torch.tensor([1500, 600, 600])),
         Case("positions from 0", x=torch.randn(3, 6), positions=torch.arange(3)),
         Case("a batch, far along", x=torch.randn(2, 3, 8), positions=torch.arange(97, 100)),
         Case(

@@ -136,6 +136,7 @@ def _norm_cases(with_bias: bool) -> list[Case]:
         small["bias"] = torch.tensor([0.0, 0.0, 1.0])
     return [
         Case("one token", **small),
+        Case("two tokens", **small | {"x": torch.tensor([[1.0, 2.0, 6.0], [40.0, 0.0, 20.0]])}),
         case("a lone vector", torch.randn(5)),
         case("as many tokens as features", torch.randn(4, 4, 4) * 3 + 1),
         case("a batch", torch.randn(2, 3, 7) * 2 - 1),
@@ -244,6 +245,12 @@ LAYER_NORM = Exercise(
             partial(_norm, divisor=lambda variance, eps: variance),
         ),
         Mistake(
+            "sum_not_mean",
+            "Your standardised values are √d times too small, because the squares are added up "
+            "and not averaged. What stands in front of the sum in the formula?",
+            lambda x, *rest: _norm(x, *rest, divisor=lambda v, eps: (v * x.shape[-1] + eps).sqrt()),
+        ),
+        Mistake(
             "mean_not_subtracted",
             "Your features are rescaled but not centred. What should their mean be, before the "
             "gain and the bias?",
@@ -285,8 +292,11 @@ def _run_dropout(answer: Answer, x: Tensor, p: float, training: bool) -> Any:
     """Sum up a random result by what does not depend on the draw."""
     tracked = x.clone().requires_grad_()
     draws = [answer(tracked.clone(), p, training) for _ in range(8)]
+    # Said here, or the checker would show the summary below as the result that it expects.
+    if draws[0] is None:
+        raise Fault("returns_nothing", "Your code gave back None. What should this mode return?")
     if not isinstance(draws[0], Tensor) or draws[0].shape != x.shape:
-        return draws[0]
+        raise Fault("wrong_shape", "Your result is not a tensor shaped like `x`. What is returned?")
     factors = torch.stack(draws).detach() / x
     kept = factors != 0
     mixed = kept.any() and not kept.all()
@@ -337,6 +347,12 @@ DROPOUT = Exercise(
             "than it will in eval mode. What makes up for the numbers that were dropped?",
             partial(_dropout, flaw="not rescaled"),
             partial(_dropout, flaw="scaled in eval"),
+        ),
+        Mistake(
+            "dropout_rescaled_in_eval",
+            "Nothing is dropped in eval mode now, but the numbers are still divided by 1 - p. "
+            "What is there to make up for?",
+            lambda x, p, training: _dropout(x, p, True) if training else x / (1 - p),
         ),
         Mistake(
             "dropout_keeps_p",
@@ -427,6 +443,12 @@ def _rewired(right: Answer) -> list[tuple[Any, ...]]:
             lambda x, a, f, n1, n2: right(x, a, f, n1, nn.Identity()),
             lambda x, a, f, n1, n2: right(x, a, f, nn.Identity(), n2),
             lambda x, a, f, n1, n2: right(x, a, f, nn.Identity(), nn.Identity()),
+        ),
+        (
+            "attention_indexed",
+            "You take `[0]` of what attention returns. Here that is one tensor and not a pair, so "
+            "you get only its first text or token. Does it need indexing?",
+            lambda x, a, f, n1, n2: right(x, lambda h: a(h)[0], f, n1, n2),
         ),
         (
             "sublayers_swapped",
@@ -621,8 +643,8 @@ BLOCK = Exercise(
         ),
         Mistake(
             "mask_inverted",
-            "Your tokens see exactly what they should not. PyTorch's stock layers need `~mask`: "
-            "does the course's own attention?",
+            "You flip the mask, which shows tokens exactly what they should not see, and cannot be "
+            "done to None. PyTorch's stock layers need `~mask`: does the course's own attention?",
             _as_module(pre_norm_block, lambda x, mask: None if mask is None else ~mask),
         ),
         *(
@@ -667,6 +689,12 @@ RMS_NORM = Exercise(
             "M of RMS stand for?",
             partial(_rms, total=Tensor.sum),
             partial(_rms, total=Tensor.sum, divisor=_outside_root),
+        ),
+        Mistake(
+            "squared_after_mean",
+            "You square the mean, in which features of opposite sign cancel. Which comes first: "
+            "squaring, or averaging?",
+            lambda x, gain, eps=1e-5: x / (x.mean(-1, True).square() + eps).sqrt() * gain,
         ),
         Mistake(
             "no_root",
