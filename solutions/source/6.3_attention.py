@@ -64,7 +64,7 @@ of one vector came out.
 Suppose that each token could choose its own weights. They should not be negative, and each row
 should add up to 1, so that the result is still an average and stays the same size however long the
 text is. It is easier for a network to produce unconstrained numbers, which we call **scores**, and
-to convert them afterwards. The softmax does that:
+to convert them afterwards. The softmax, which turned logits into probabilities in 6.1, does that:
 
 $$\text{softmax}(s)_j = \frac{e^{s_j}}{\sum_m e^{s_m}}$$
 
@@ -73,15 +73,16 @@ $(2, 0, 1)$, the first gets $e^2$ times the weight of the second: only differenc
 matter. Add the same number to all of them and it cancels between top and bottom.
 
 That fact is needed in practice. A 32-bit float cannot hold $e^{89}$, so a softmax written straight
-from the formula returns NaN ("not a number") as soon as a score gets that high. The cure is to
-shift the scores first, and your task is to choose by how much.
+from the formula returns NaN as soon as a score gets that high. The cure is to shift the scores
+first, and your task is to choose by how much.
 
 ### Exercise 1: a stable softmax
 
 Write `softmax(x, dim=-1)` for a tensor of any shape. The result has the shape of `x` and adds up to
 1 along `dim`. It must work for scores in the thousands, positive or negative, and a score of `-inf`
-must get a weight of 0. Along `dim`, at least one score is always finite. Build it from `exp` and
-`sum`, without PyTorch's softmax.
+must get a weight of 0. Along `dim`, at least one score is always finite. Do not use PyTorch's
+softmax. `sum`, `mean`, `amin` and `amax` (the minimum and maximum) each work along one axis and
+remove it, unless you pass `keepdim=True`.
 """
 
 
@@ -122,9 +123,11 @@ shortly), apply the softmax, and average the values.
 query = torch.tensor([2.0, 0.0, 0.0, 2.0])
 keys = torch.tensor([[1.0, 0.0, 0.0, 1.0], [0.0, 1.0, 1.0, 0.0], [1.0, 1.0, 0.0, 0.0]])
 
-scores = keys @ query / math.sqrt(4)
-weights = scores.softmax(dim=-1)
+scores = keys @ query
+scaled = scores / math.sqrt(4)
+weights = scaled.softmax(dim=-1)
 print("scores ", scores)
+print("scaled ", scaled)
 print("weights", weights)
 print("output ", weights @ values)
 
@@ -135,14 +138,13 @@ right angles to it and still gets 0.09, since an exponential is never zero. The 
 the first value, $(10, 0)$.
 
 Every token does this at once. Stack the queries as the rows of a matrix $Q$, and likewise the keys
-in $K$ and the values in $V$. Then one product, $QK^\top$, holds every score, and the whole of
-**attention** is
+in $K$ and the values in $V$. Write $K^\top$ for $K$ *transposed*, with its rows and columns
+swapped. Then one product, $QK^\top$, holds every score, and the whole of **attention** is
 
 $$\text{attention}(Q, K, V) = \text{softmax}\!\left(\frac{QK^\top}{\sqrt{d_k}}\right) V$$
 
-With $N$ queries and $M$ keys, the scores form an $N \times M$ matrix: a row for each query, and a
-column for each key. The softmax runs along each row. Keys and values come in pairs, so there are
-$M$ values, but a value may have any length $d_v$.
+The scores have a row for each query and a column for each key, and the softmax runs along each row.
+There is one value for each key, but its length, $d_v$, need not be $d_k$.
 """
 
 # %%
@@ -170,10 +172,11 @@ Write `attention(q, k, v, mask=None)`, returning the pair `(output, weights)`.
 | `weights` | `(..., queries, keys)` |
 
 The dots stand for any number of leading axes, or none; `@` treats them as a batch. To *broadcast*
-is to repeat an axis that is missing, or of length 1, until it fits. Every query is allowed at least
-one key, and scores may be in the thousands, of either sign. `x.masked_fill(where, number)` returns
-a copy of `x` with `number` wherever `where` is True. Use your `softmax` or PyTorch's, but not
-PyTorch's attention.
+is to repeat an axis that is missing, or of length 1, until it fits. With no mask, nothing is
+hidden. Every query is allowed at least one key, and scores may be in the thousands, of either sign.
+
+`x.transpose(i, j)` swaps two axes, and `x.masked_fill(where, number)` returns a copy of `x` with
+`number` wherever `where` is True. Use your `softmax` or PyTorch's, but not PyTorch's attention.
 """
 
 
@@ -245,16 +248,18 @@ grown. Last, put the mask back and move the query to the first word. Why does it
 it went in?
 
 Resemblance is a poor guide in general: a verb needs its subject, not another verb. So a real model
-does not use a token's vector $x$ directly. It learns three linear layers, and takes $q = xW_Q$,
-$k = xW_K$ and $v = xW_V$, each plus a bias. Training then decides what tokens ask, what they
-advertise, and what they hand over. When all three come from the same sequence, we call it
-**self-attention**.
+does not use a token's vector $x$ directly. It learns three linear layers, called **projections**,
+and takes $q = xW_Q$, $k = xW_K$ and $v = xW_V$, each plus a bias. Training then decides what tokens
+ask, what they advertise, and what they hand over. When all three come from the same sequence, we
+call it **self-attention**.
 
 ## Why divide by $\sqrt{d_k}$?
 
-Suppose that the entries of a query and a key are independent, with mean 0 and variance 1, which is
-a simple picture of an untrained model. Their dot product is a sum of $d_k$ terms, each of
-variance 1. Variances add, so the score has variance $d_k$ and a standard deviation of $\sqrt{d_k}$.
+The **variance** of some numbers is their mean squared distance from their mean. Its root, the
+**standard deviation**, is their typical spread. Suppose that the entries of a query and a key are
+independent, with mean 0 and variance 1, as a simple picture of an untrained model. Their dot
+product is a sum of $d_k$ terms, each of variance 1. Variances add, so the score has variance $d_k$
+and a standard deviation of $\sqrt{d_k}$.
 
 **Predict.** A query chooses among 32 random keys, so an even share would be about 3%. With
 $d_k = 256$ and no scaling, how much goes to its favourite?
@@ -278,7 +283,7 @@ plots.curves(widths, {"": largest}, "d_k", "largest weight in a row", caption, l
 r"""
 The spread doubles each time $d_k$ is quadrupled, as promised. Unscaled, the favourite takes about
 nine tenths of the weight at $d_k = 256$, and it is a favourite by pure chance, since nothing has
-been learned. Scaled, the width makes no difference.
+been learned. Scaled, $d_k$ makes no difference.
 
 A softmax with one weight near 1 is **saturated**, and it learns slowly. The slope of a weight $w$
 with respect to its own score is $w(1 - w)$, which vanishes as $w$ nears 0 or 1. The model would
@@ -341,9 +346,10 @@ together. The remedy is to run several attentions side by side. Each is called a
 has nothing to do with the head that makes the logits.)
 
 The heads share out the model's width, which we call `d_model`. Ours is 64, so each of four heads
-works with $d_k = d_v = 16$ features. We still make queries with one linear layer from 64 to 64, and
-then cut its result into four runs of 16; keys and values likewise. After attention the four results
-are laid side by side again, and a fourth linear layer, the **output projection**, mixes them.
+works with 16 features. That number, `d_head`, is both its $d_k$ and its $d_v$. We still make
+queries with one projection from 64 to 64, and then cut its result into four runs of 16; keys and
+values likewise. After attention the four results are laid side by side again, and a fourth linear
+layer, the **output projection**, mixes them.
 """
 
 # %%
@@ -352,14 +358,15 @@ diagrams.several_heads()
 # %% [markdown]
 r"""
 Your `attention` accepts any leading axes, so no loop over heads is needed. If the heads are an axis
-in front of time, they are simply more batch. Getting them there takes care, because `reshape` keeps
-the numbers in reading order, last axis fastest, and `transpose` is what changes that order.
+in front of time, they are treated as more texts in the batch. Getting them there takes care.
+`reshape` can cut an axis in two or join neighbouring axes, but it leaves the numbers in the order
+in which they print. To move one axis past another, you need `transpose`.
 
 ### Exercise 4: split the heads
 
 Write `split_heads(x, n_heads)`, from `(batch, time, d)` to `(batch, heads, time, d / heads)`. Each
 head takes a contiguous run of features: with 6 features and 2 heads, head 0 gets features 0, 1 and
-2 of every token. `n_heads` always divides `d`.
+2 of every token. `n_heads` always divides `d`, and a size must be an integer: `d // n_heads`.
 """
 
 
@@ -400,8 +407,9 @@ check("merge_heads", merge_heads)
 r"""
 Before we wrap this in a module, notice that nothing requires the queries and the keys to come from
 the same text. A translator writing French needs to consult the English. It makes its queries from
-the French so far, and its keys and values from the English, which we call the **memory**. That is
-**cross-attention**: the same function, with a rectangle of scores in place of a square.
+the French so far, and its keys and values from the English tokens' vectors, which we call the
+**memory**. That is **cross-attention**: the same function, with a rectangle of scores in place of a
+square.
 
 ### Exercise 6: multi-head attention
 
@@ -412,7 +420,8 @@ will be copied in and out by name.
 `forward` takes `x` of shape `(batch, time, d_model)` and returns one tensor of that shape. Queries
 come from `x`. Keys and values come from `memory`, of shape `(batch, keys, d_model)`, or from `x` if
 `memory` is None. The mask already broadcasts to `(batch, heads, time, keys)`. Call your own
-`split_heads`, `attention` and `merge_heads`.
+`split_heads`, `attention` and `merge_heads`. Of the pair that `attention` returns, you need only
+the output.
 """
 
 
@@ -498,8 +507,8 @@ for name, mask in {"no mask": None, "causal mask": causal_mask(7)}.items():
 r"""
 Without a mask, attention treats a text as a bag of tokens, which is why 6.2 had to add positions to
 the vectors themselves. The causal mask breaks the symmetry, because a shuffle changes who is in
-whose past. It leaks a little about order, though in a single layer it does not tell a query which
-of the earlier tokens came just before it.
+whose past. Even so, a single attention sees only *which* tokens are in a query's past, and not
+their order.
 
 Try it with words. Each gets a random vector, and the sentence goes through your multi-head
 attention twice, as typed and shuffled. The positions are your sinusoids from 6.2.
@@ -514,14 +523,14 @@ r"""
 Follow a line across, and you find the same numbers at both ends, whichever shuffle you choose.
 Attention cannot tell who gave the book to whom. Add positions, and every output changes, even that
 of a word which stayed where it was, since the words that it reads have moved. Then try the mask
-alone, and look for a shuffle in which some word's change is still zero. That word has the same
-words in front of it as before, in whatever order.
+alone, and look for a shuffle in which some word's change is still zero. The same words come before
+it in both sentences, in whatever order.
 
 ## The price
 
-Every query meets every key. A text twice as long has four times as many scores, so we expect time
-and memory to grow as the square of the length. On logarithmic axes, that is a line of slope 2. We
-measure the reference, in case your own version has loops in it.
+Every query meets every key. A text twice as long has four times as many scores, so we expect the
+time taken and the space needed to grow as the square of the length. On logarithmic axes, that is a
+line of slope 2. We measure the reference, in case your own version has loops in it.
 """
 
 # %%
@@ -549,20 +558,19 @@ assert slope > 1  # faster than in line with the length, however busy the machin
 
 # %% [markdown]
 r"""
-Memory follows the square exactly. Time grows faster than the length too, but its slope depends on
-your machine, and it can exceed 2 once the scores outgrow the processor's cache. Those megabytes are
-for one text in one layer.
+The space follows the square exactly. Time grows faster than the length too, but its slope depends
+on your machine, and it can exceed 2 once the scores outgrow the processor's own small, fast store.
+And all of this is for one text in one block.
 
-The memory can be saved. PyTorch's `scaled_dot_product_attention` can work through the keys a few at
-a time, without ever holding all the weights. We call it **fused attention**, and the reference in
-`utils/attention.py` trains with it. It does the same arithmetic, so the time is still quadratic.
+The space can be saved. PyTorch's `scaled_dot_product_attention` can work through the keys a few at
+a time, without ever holding all the weights. We call it **fused attention**, and the course's
+reference model uses it. It does the same arithmetic, so the time is still quadratic.
 
 ## Inside a trained model
 
 The course's trained model has three blocks, also called **layers**, each with four heads. We count
 both from 0. Let us run a line through it, and hand each layer's queries, keys and values to your
-`attention`. A layer normalises its input before attending, as 6.4 explains, which is what `norm1`
-does here.
+`attention`. (`norm1` first brings each vector to a standard size, as 6.4 explains.)
 """
 
 # %%
@@ -576,8 +584,8 @@ def weights_of(text):
     x, mask = model.embedding(torch.tensor([tokenizer.encode(text)])), causal_mask(len(text))
     found = []
     for block in model.stack.blocks:
-        layers = block.attention.query, block.attention.key, block.attention.value
-        q, k, v = (split(layer(block.norm1(x)), 4) for layer in layers)
+        projections = block.attention.query, block.attention.key, block.attention.value
+        q, k, v = (split(project(block.norm1(x)), 4) for project in projections)
         found.append(attend(q, k, v, mask)[1][0])
         x = block(x, mask=mask)
     return torch.stack(found)
@@ -604,6 +612,7 @@ print(on_previous)
 
 # %% tags=["claim"]
 assert weights_of("to be or not to be, that is")[1, 2, 22].argmax() == 20
+assert seen[0, 2].diagonal(offset=-2).mean() > 0.8
 
 # %% [markdown]
 r"""
@@ -624,15 +633,18 @@ before 8, and separately that 41 comes just before 42. What it wants is the *dis
 tokens. Most recent models supply that directly, with **rotary positions** (RoPE).
 
 Think of two features of a query as a point $(a, b)$ in a plane, and turn it about the origin by an
-angle $m\theta$, where $m$ is the token's position. Turn the key of the token at position $n$ by
-$n\theta$. A dot product depends on two lengths and on the angle between them, and that angle has
-changed by $(m - n)\theta$. The positions themselves have dropped out, and only their difference is
-left.
+angle $m\theta$, where $m$ is the token's position and $\theta$ is a fixed step. Turn the key of the
+token at position $n$ by $n\theta$. A dot product depends on two lengths and on the angle between
+them, and that angle has changed by $(m - n)\theta$. The positions themselves have dropped out, and
+only their difference is left.
 
 A vector of $d$ features has $d/2$ such pairs, and each turns at its own speed, the same speeds as
 the sinusoids of 6.2. Pair $i$, which is features $2i$ and $2i + 1$, turns at position $m$ through
 
 $$\phi = \frac{m}{10000^{2i/d}}, \qquad (a, b) \to (a\cos\phi - b\sin\phi,\; a\sin\phi + b\cos\phi)$$
+
+Angles are in radians. With $d = 4$, at position 1, the vector $(1, 0, 1, 0)$ becomes
+$(\cos 1, \sin 1, \cos \frac{1}{100}, \sin \frac{1}{100})$.
 
 ### Exercise 7: rotate
 

@@ -51,12 +51,13 @@ r"""
 ## The feed-forward network
 
 After attention, a token's vector might hold "I am an `h`" and "the character before me is a `t`".
-The useful conclusion, "an `e` is likely next", follows from the two *together*. No weighted sum can
-express "this and that". It takes a nonlinear function.
+The useful conclusion, "an `e` is likely next", follows from the two *together*. A weighted sum
+cannot express that, because each clue adds the same amount whether or not the other is there. It
+takes a nonlinear function.
 
-The **feed-forward network** is the plainest one there is. A linear layer expands the vector to four
-times its width, a nonlinear **activation** is applied to each number, and a second linear layer
-contracts it again:
+The **feed-forward network** is about the plainest such function. A linear layer expands the vector
+to four times its width, a nonlinear **activation** is applied to each number, and a second linear
+layer contracts it again:
 
 $$\text{FFN}(x) = \text{activation}(xW_1 + b_1)\,W_2 + b_2$$
 
@@ -93,8 +94,8 @@ the 256 hidden units into a detector: the unit's weights in $W_1$ describe a pat
 at zero unless the token's vector matches it well enough, and its weights in $W_2$ say what to write
 when it does. With inputs that are 0 or 1, $\text{ReLU}(a + b - 1)$ is exactly "$a$ and $b$".
 
-GPT and BERT use **GELU**, which rounds off the corner, so that a unit which is just switched off
-still has a slope to learn from. Our model does too.
+GPT, BERT and our own model use **GELU**, which rounds off the corner, so that a unit which is just
+switched off still has a slope to learn from.
 
 ### Exercise 1: the feed-forward network
 
@@ -140,19 +141,20 @@ explore_activations(Network)
 
 # %% [markdown]
 r"""
-No number is enough: a sum of straight lines is a straight line. With ReLU each unit adds one
-corner, and enough corners can follow any smooth curve. GELU bends where ReLU breaks.
+No number is enough: a sum of straight lines is a straight line. With ReLU each unit adds one corner
+(the first is at the left edge), and enough corners can follow any smooth curve. GELU does the same
+with rounded corners.
 
-Now move `z`, and watch the left-hand graph. The slope decides how much a unit can learn from that
-input. Just below zero, ReLU has none and GELU still has some. Far above zero both have a slope of
-about 1, while that of tanh has faded away on both sides.
+Now move `z`, and watch the left-hand graph under each activation. The slope decides how much a unit
+can learn from that input. Just below zero, ReLU has none and GELU still has some. Far above zero
+both have a slope of about 1, while that of tanh has faded away on both sides.
 
 ## Residual connections
 
-If one such layer helps, why not chain a dozen? Training changes a weight according to its
-**gradient**: how much the error would change if the weight did. Gradients are worked out backwards
-from the output, and each layer on the way multiplies them by its own slope. If each layer shrinks
-them a little, a dozen layers shrink them a lot.
+If one such network helps, why not chain a dozen, as the layers of a deeper one? Training changes a
+weight according to its **gradient**: how much the model's error would change if the weight did.
+Gradients are worked out backwards from the output, and each layer on the way multiplies them by its
+own slope. If each layer shrinks them a little, a dozen layers shrink them a lot.
 
 A **residual connection**, or *skip*, adds a layer's input to its output: $x + f(x)$ in place of
 $f(x)$. The slope of that is $1 + f'(x)$, so the gradient always has a way back that multiplies it
@@ -160,7 +162,8 @@ by 1.
 
 **Predict.** We chain 12 fresh feed-forward networks, and send a gradient of size 1 back from the
 output, which we call the top. How much of it reaches the input at the bottom, without skips and
-with them?
+with them? (Size here is length, which PyTorch calls `norm()`. That is not the layer of the same
+name.)
 """
 
 # %%
@@ -181,8 +184,8 @@ sizes = {"with skips": gradient_by_depth(layers, True), "without": gradient_by_d
 for name, size in sizes.items():
     print(f"{name + ':':<11} the gradient at the input is {size[0]:.1e}")
 
-caption = "The gradient starts at the right, at layer 12, and travels left towards the input."
-plots.curves(range(13), {"": sizes}, "layer", "size of the gradient", caption, log="y")
+caption = "The gradient starts at the top, on the right, and travels left towards the input."
+plots.curves(range(13), {"": sizes}, "layers passed", "size of the gradient", caption, log="y")
 
 # %% [markdown]
 r"""
@@ -200,12 +203,13 @@ This is the residual stream of 6.1. We call attention and the feed-forward netwo
 
 Adding has a side effect. As more layers write into the stream, and as training changes what they
 write, the size of its vectors drifts. Sublayers care about that. You saw in 6.3 what large scores
-do to a softmax. So we standardise each vector before a sublayer reads it.
+do to a softmax. So we bring each vector to a standard size before a sublayer reads it. This is the
+norm of 6.1.
 
 **LayerNorm** takes the $d$ features of one token, subtracts their mean $\mu$, and divides by their
-standard deviation. It then multiplies by a learned **gain** $g$ and adds a learned **bias** $b$,
-each with one number for each feature, so that the model can choose another scale where it wants
-one:
+standard deviation, the root of the variance $\sigma^2$. That is called **standardising** them. It
+then multiplies by a learned **gain** $g$ and adds a learned **bias** $b$, each with one number for
+each feature, so that the model can choose another scale where it wants one:
 
 $$\text{LayerNorm}(x) = \frac{x - \mu}{\sqrt{\sigma^2 + \epsilon}} \cdot g + b, \qquad
 \sigma^2 = \frac{1}{d}\sum_i (x_i - \mu)^2$$
@@ -262,7 +266,7 @@ LayerNorm(3)(torch.tensor([[1.0, 2.0, 6.0], [10.0, 20.0, 60.0]])).detach()
 r"""
 ### Why not BatchNorm?
 
-Networks for images mostly use **BatchNorm**, which has the same formula on the other axes. It
+Many networks for images use **BatchNorm**, which has the same formula on the other axes. It
 standardises each *feature*, using its mean and variance over all the tokens of the batch.
 """
 
@@ -302,13 +306,14 @@ A model with many parameters and little data can learn its training text by hear
 that harder. During training it sets each number to zero with probability $p$, afresh each time, so
 that the model cannot rely on any one of them. The survivors are divided by $1 - p$, which keeps the
 average as it was. When the model is put to use, dropout does nothing at all. In PyTorch,
-`model.train()` and `model.eval()` switch between the two modes.
+`model.train()` and `model.eval()` switch between *training mode* and *eval mode*.
 
 ### Exercise 3: find the bug
 
 `dropout(x, p, training)` should behave as just described, for `p` from 0 up to but not including 1.
-A model that used the version below would train well, and then give a different answer each time
-that it was asked the same question. Mend it, without PyTorch's dropout.
+`training` is True in training mode and False in eval mode. A model that used the version below
+would train well, and then give a different answer each time that it was asked the same question.
+Mend it, without PyTorch's dropout.
 """
 
 
@@ -339,7 +344,8 @@ trains briefly, so we leave dropout out of it.
 
 We have two sublayers, two skips and two norms. One choice remains: where the norms go. The 2017
 paper put each after its addition, which is now called **post-norm**. GPT-2 moved it to the
-sublayer's input, which is **pre-norm**.
+sublayer's input, which is **pre-norm**. With $f$ for either sublayer, one step replaces $x$ like
+this:
 
 $$\text{pre-norm: } x \leftarrow x + f(\text{norm}(x)) \qquad\qquad \text{post-norm: } x \leftarrow \text{norm}(x + f(x))$$
 """
@@ -352,9 +358,10 @@ r"""
 ### Exercise 4: the pre-norm block
 
 Write `pre_norm_block(x, attend, feed_forward, norm1, norm2)`. All the arguments but `x` are
-functions that take one tensor and return one of the same shape. Apply the pre-norm step with
-`attend` and `norm1`, and then, to the result, the pre-norm step with `feed_forward` and `norm2`. Do
-not change `x` in place: `x += ...` would overwrite the caller's tensor.
+functions that take one tensor and return one of the same shape. So `attend` is a whole
+self-attention layer, like your `MultiHeadAttention`, and returns no weights. Apply the pre-norm
+step with `attend` and `norm1`, and then, to the result, the pre-norm step with `feed_forward` and
+`norm2`. Do not change `x` in place: `x += ...` would overwrite the caller's tensor.
 """
 
 
@@ -427,16 +434,16 @@ for order in ("pre-norm", "post-norm"):
 # %% [markdown]
 r"""
 With pre-norm, the stream is a pure sum: the embedding, plus whatever each sublayer wrote. It grows,
-which is why a pre-norm model needs one **final norm** after its last block. In return, the path
-along the skips is never touched. With post-norm the stream stays the same size, but the path from
-the bottom to the top of 12 blocks now runs through 24 norms. Whenever a sublayer writes something
-large, the next norm scales everything down, including all that came before. At a strength of 4, the
-likeness at the top is above 0.2 with pre-norm, and below 0.1 with post-norm.
+which is why a pre-norm model needs one **final norm** after its last block, the `ln_f` of 6.1. In
+return, the path along the skips is never touched. With post-norm the stream stays the same size,
+but the path from the bottom to the top of 12 blocks now runs through 24 norms. Whenever a sublayer
+writes something large, the next norm scales everything down, including all that came before. At a
+strength of 4, the likeness at the top is above 0.2 with pre-norm, and below 0.1 with post-norm.
 
 Stay at that strength, and take the pieces away. Set `norms` to `none`, and the stream grows more
 than a thousandfold. Untick `skips` as well, and you are on the knife-edge: the gradient vanishes at
-a strength of 4, and explodes at 6. Norms without skips keep the sizes in hand, but a single block
-is then enough to leave no likeness to the input. So a block has both.
+a strength of 4, and explodes at 6. Now put the norms back, still without skips. They keep the sizes
+in hand, but after a single block there is no likeness to the input left. So a block has both.
 
 ## Which one trains?
 
@@ -459,7 +466,7 @@ print(f"blind guessing {math.log(65):.2f}, character frequencies alone {frequenc
 # %% [markdown]
 r"""
 So a loss that settles at 3.31 means that the input is not getting through to the output. We call
-that level the frequency line.
+that level the **frequency line**, and the plot below marks it "frequencies only".
 
 The **learning rate** sets how far the weights move at each step of training. And a **warm-up**
 starts that rate near zero and raises it over the first steps, so that the first, least informed
@@ -521,16 +528,17 @@ if not quick:
 # %% [markdown]
 r"""
 Pre-norm gets below 2.8 on every seed, with a warm-up or without. Post-norm without a warm-up stays
-above 3.2 on every seed: it learns the character frequencies, and nothing more. That fits what we
-saw of its stream: if the first large updates make the sublayers write too much, the norms squeeze
-the input out, and little gradient is left to bring it back. With a warm-up, the same post-norm
-model gets below 3.0 on most seeds or all. Look at the spread between your seeds before you trust
-any smaller difference.
+above 3.2 on every seed: it learns the character frequencies, and nothing more. The widget suggests
+why. If the first large updates make the sublayers write too much, as a high `strength` did, the
+norms squeeze the input out. With a warm-up, the same post-norm model does learn, and a typical run
+ends below 3.0. Is the gap that remains between the two orders wider than the spread between seeds?
+Ask that before you trust any small difference.
 
 So the lesson is not that post-norm is bad. The 2017 model and BERT both use it, each with a warm-up
 of thousands of steps. It is that post-norm is fragile when deep, and pre-norm forgives. We chose a
-depth and a rate that show this, so try `n_layers=2` in `train`, and see how much of the gap is
-left. When a run costs a fortune, forgiveness is worth a lot, and most large models are pre-norm.
+depth and a rate that show this, so set `n_layers=2` in `train`, run both cells again, and see how
+much of the gap is left with two blocks. When a run costs a fortune, forgiveness is worth a lot, and
+most large models are pre-norm.
 
 ## The block as a module
 
@@ -541,8 +549,8 @@ end of this lesson.
 ### Exercise 6: the block
 
 Write `forward`, in the pre-norm order, with `self.norm1` for attention and `self.norm2` for the
-feed-forward network. Call attention as `self.attention(h, mask=mask)`, which returns one tensor.
-The mask may be None.
+feed-forward network. The attention is a module like yours from 6.3: for an input `h`,
+`self.attention(h, mask=mask)` returns one tensor. Pass the mask on as it comes, even if it is None.
 """
 
 
@@ -622,10 +630,11 @@ check("rms_norm", rms_norm)
 
 # %% [markdown]
 r"""
-A **gated feed-forward network** expands the vector twice. One copy goes through the activation and
-is then multiplied, number by number, with the other. So one matrix decides *whether* a unit speaks
-and another decides *what* it says. With SiLU as the activation, this is called SwiGLU. There are
-now three matrices, so the hidden width is usually cut to two thirds to keep the size the same.
+A **gated feed-forward network** has two expanding layers side by side. The result of one goes
+through the activation and is then multiplied, number by number, with the result of the other. So
+one matrix decides *whether* a unit speaks and another decides *what* it says. With SiLU as the
+activation, this is called SwiGLU. There are now three matrices, so the hidden width is usually cut
+to two thirds to keep the size the same.
 
 Because the block is handed its parts, it takes the new one as it is.
 """
@@ -650,6 +659,9 @@ print("output shape:", tuple(modern(x, mask=mask).shape))
 
 # %% [markdown]
 r"""
+With 49,812 parameters against 49,984, it is almost the same size as before, and it returns the same
+shape, so it can take the old block's place in any stack.
+
 ## Key terms
 
 | Term | Meaning |
