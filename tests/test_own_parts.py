@@ -165,14 +165,19 @@ def test_a_part_that_is_too_slow_is_replaced_alone(shown, tmp_path, monkeypatch)
     assert line.startswith("attention") and "slower" in line
 
 
-@pytest.mark.parametrize(
-    ("name", "cell"),
-    [("attend", 'my.use("attention")'), ("math", "import math"), ("softmax", "def softmax")],
-)
-def test_a_name_error_points_to_the_cell_to_run(shown, name, cell):
+def test_a_damaged_notebook_is_mentioned_only_where_saved_answers_are_wanted(shown, tmp_path):
+    (tmp_path / "6.1.ipynb").write_text("{")
     my, _ = notebook("6.3")
-    my._explain_missing_name(SimpleNamespace(error_in_exec=NameError(name=name)))
-    assert cell in shown[0]
+    my.use("softmax")
+    assert len(shown) == 1 and "once their notebooks are saved" not in shown[0]
+    my.use("causal_mask")
+    assert "once their notebooks are saved" in shown[1]
+    assert "6.1.ipynb is not a readable notebook" in shown[2]
+
+
+def test_a_lesson_on_its_own_in_another_folder_gets_the_reference(shown):
+    assert notebook("6.5")[0].use("causal_mask")(2).tolist() == [[True, False], [True, True]]
+    assert shown[0].startswith("causal_mask (6.1): the reference: not started")
 
 
 def test_a_loss_that_fails_in_training_is_replaced_inside_the_learners_step(shown):

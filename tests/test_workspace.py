@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from notebook_helpers import add_cells, lesson_in, solved_workspace
@@ -25,6 +26,29 @@ def test_start_tops_up_and_never_overwrites(tmp_path):
     lost.unlink()
     assert make_workspace(folder) == [lost]
     assert mine.read_text() == "my answers"
+
+
+@pytest.mark.parametrize("name", ["file", "file/work"])
+def test_a_workspace_that_cannot_be_made_is_refused(tmp_path, name):
+    (tmp_path / "file").write_text("mine")
+    with pytest.raises(OSError, match="No workspace can be made .* name another folder"):
+        make_workspace(tmp_path / name)
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+@pytest.mark.extra
+@pytest.mark.notebook
+@pytest.mark.skipif(not shutil.which("chromium"), reason="There is no `chromium` on the PATH.")
+def test_jupyterlab_opens_the_workspace_and_a_fresh_kernel_says_what_to_run(tmp_path, monkeypatch):
+    from browser_helpers import open_lesson
+
+    elsewhere = {"ServerApp": {"root_dir": str(tmp_path)}}  # as many users have set it
+    (tmp_path / "jupyter_server_config.json").write_text(json.dumps(elsewhere))
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", str(tmp_path))
+    with open_lesson(tmp_path / "mes leçons", "6.3_attention.ipynb", tmp_path / "home") as page:
+        cell = page.locator(".jp-CodeCell", has_text='check("softmax"')
+        cell.locator(".cm-content").press("Control+Enter")
+        assert "from utils import" in cell.locator(".tex2jax_ignore").inner_text()
 
 
 @pytest.mark.parametrize("solutions", [True, False])
@@ -99,5 +123,5 @@ def test_progress_names_the_one_wrong_answer_and_what_to_do(tmp_path):
 
 
 def test_progress_without_a_workspace_says_what_to_run(tmp_path):
-    with pytest.raises(FileNotFoundError, match="course start"):
+    with pytest.raises(FileNotFoundError, match=r"`course progress \.`.*`course start`"):
         report(tmp_path / "nowhere")

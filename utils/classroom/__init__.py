@@ -1,1 +1,1 @@
-"""Running a class: building the notebooks, the workspace, and progress."""
+"""Running a class: building the notebooks, the workspace, progress and grading."""

@@ -1,7 +1,6 @@
 """What a running lesson holds: its data, and the learner's answers from every notebook."""
 
 import html
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,12 @@ from IPython.display import display
 from jaxtyping import Float
 from torch import Tensor
 
-from utils.classroom.workspace import course_root
+from utils.classroom import cell_order
 from utils.data import ADVICE, SHAKESPEARE, DataUnavailable, fetch, read_text
 from utils.exercises.answers import CASE_SECONDS, Answers, Folder, Part, handed_out, parts_that_run
 from utils.exercises.catalogue import all_exercises, exercises_of, find_exercise
 from utils.exercises.checker import LESSON_KEY
-from utils.exercises.loader import Saved, code_cells, lesson_of
+from utils.exercises.loader import Saved
 from utils.exercises.own_model import own_model, own_training
 from utils.exercises.verdict import GREEN, GREY, RED, Card
 from utils.fashion import load_images
@@ -27,11 +26,10 @@ from utils.practice import PRACTICE_TEXT, practice_picture
 def begin_lesson(name: str, namespace: dict[str, Any]) -> "Lesson":
     """Open lesson `name` in the notebook whose `globals()` are given, and seed PyTorch."""
     exercises_of(name)
-    first_time = LESSON_KEY not in namespace
     namespace[LESSON_KEY] = lesson = Lesson(name, namespace)
     torch.manual_seed(0)
-    if first_time and (shell := get_ipython()):
-        shell.events.register("post_run_cell", lesson._explain_missing_name)
+    if shell := get_ipython():
+        shell.extension_manager.load_extension(cell_order.__name__)
     return lesson
 
 
@@ -40,7 +38,6 @@ class Lesson:
 
     def __init__(self, name: str, namespace: dict[str, Any]) -> None:
         self.name, self._namespace = name, namespace
-        self._notes: list[str] = []
         here = Path.cwd()
         self._folder = here.parent if here.name == "labs" else here
 
@@ -83,40 +80,20 @@ class Lesson:
 
     def answers(self, limit: float) -> Answers:
         """Take a fresh look at every answer, allowing each `limit` seconds a case."""
-        self._notes = []
-        folder, here = Folder(self._folder, self._notes), Saved(self._namespace)
+        folder, here = Folder(self._folder), Saved(self._namespace)
         return Answers(lambda lesson: here if lesson == self.name else folder(lesson), limit)
 
     def _announce(self, parts: list[Part]) -> None:
-        display(_PartsTable(parts, self.name))
-        if self._notes:
-            display(Card("About your saved notebooks", "\n".join(self._notes), colour=RED))
-
-    def _explain_missing_name(self, result: Any) -> None:
-        """After a NameError, point to the cell of this lesson that defines the name."""
-        error = getattr(result, "error_in_exec", None)
-        if not isinstance(error, NameError) or not error.name:
-            return
-        defines = (
-            rf"^(?:(?:def|class) |(?:from \S+ )?import .*\b|(?=.* = )(?:\w+, )*){error.name}\b"
-        )
-        for path in course_root().glob(f"lessons/**/{self.name}*.ipynb"):
-            cells = code_cells(path)
-            for cell in cells if lesson_of(cells) == self.name else []:
-                if re.search(defines, cell, re.M):
-                    text = (
-                        f"`{error.name}` comes from the cell that starts with "
-                        f"`{cell.splitlines()[0]}`. Run that first, or choose "
-                        "Run > Run All Above Selected Cell."
-                    )
-                    display(Card("Another cell must run first", text))
-                    return
+        saved = [part for part in parts if all_exercises()[part.exercise] != self.name]
+        display(_PartsTable(parts, remind=not all(part.verdict.passed for part in saved)))
+        if saved and (notes := Folder(self._folder).notes):
+            display(Card("About your saved notebooks", "\n".join(notes), colour=RED))
 
 
 class _PartsTable:
     """Whose each part is."""
 
-    def __init__(self, parts: list[Part], current: str) -> None:
+    def __init__(self, parts: list[Part], remind: bool) -> None:
         self.rows = [
             (
                 part.exercise.name,
@@ -125,9 +102,8 @@ class _PartsTable:
             )
             for part in parts
         ]
-        self.footer = ""
-        if any(all_exercises()[p.exercise] != current and not p.verdict.passed for p in parts):
-            self.footer = "Answers from other lessons count once their notebooks are saved."
+        reminder = "Answers from other lessons count once their notebooks are saved."
+        self.footer = reminder if remind else ""
 
     def __repr__(self) -> str:
         lines = [f"{name} ({lesson}): {whose}" for name, lesson, whose in self.rows]

@@ -14,7 +14,10 @@ def report(workspace: Path) -> str:
     """Check every saved answer, and return a table with what to do next. Nothing is trained."""
     folder = Folder(workspace)
     if not folder.paths:
-        advice = f"There are no lessons in {workspace}: run `course start`, or name your workspace."
+        advice = (
+            f"There are no lessons in {workspace}: name your workspace (from inside it, "
+            "`course progress .`), or make one with `course start`."
+        )
         raise FileNotFoundError(" ".join([*folder.notes, advice]))
     answers = Answers(folder)
     lines: list[str] = []

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -34,14 +35,18 @@ def make_workspace(folder: Path, solutions: bool = True) -> list[Path]:
     root, added = course_root(), []
     if not (root / "lessons").is_dir():
         raise FileNotFoundError("The lessons are not installed: run `python start.py` in a clone.")
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file: name a folder for your workspace.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise type(error)(
+            f"No workspace can be made at {folder} ({error.strerror}): name another folder."
+        ) from None
     if not solutions:
         _mark_as_graded(folder)
     graded = (folder / GRADED).exists()
     homes = {"lessons": folder} | ({} if graded else {"solutions": folder / "solutions"})
     for origin, home in homes.items():
-        for notebook in _notebooks_in(root / origin):
+        for notebook in notebooks_in(root / origin):
             copy = home / notebook.relative_to(root / origin)
             if not os.path.lexists(copy):
                 # In a workspace the solutions lie inside the lessons' folder, not beside it.
@@ -52,29 +57,33 @@ def make_workspace(folder: Path, solutions: bool = True) -> list[Path]:
     return added
 
 
-def _notebooks_in(folder: Path) -> list[Path]:
-    found = [*folder.glob("*.ipynb"), *folder.glob("labs/*.ipynb")]
+def notebooks_in(folder: Path) -> list[Path]:
+    """Return the lessons and labs of a workspace, of lessons/ or of solutions/."""
+    found = [*folder.glob("[!.]*.ipynb"), *folder.glob("labs/[!.]*.ipynb")]
     return sorted(path for path in found if path.is_file())
 
 
 def _mark_as_graded(folder: Path) -> None:
-    if _notebooks_in(folder / "solutions") or any(
-        _OFFER.search(path.read_bytes()) for path in _notebooks_in(folder)
+    if notebooks_in(folder / "solutions") or any(
+        _OFFER.search(path.read_bytes()) for path in notebooks_in(folder)
     ):
         raise FileExistsError(
             f"{folder} already holds solutions or links to them, and nothing is ever deleted: "
             "name a new folder for --no-solutions."
         )
     if not (folder / GRADED).exists():
-        folder.mkdir(parents=True, exist_ok=True)
         write_whole(folder / GRADED, _GRADED_NOTE)
 
 
 def open_workspace(folder: Path) -> int:
     """Run JupyterLab on the first lesson until it is shut down, and return its exit status."""
-    landing = f"--LabApp.default_url=/lab/tree/{FIRST_LESSON}"
     # -P, because a learner's file in the folder must not shadow a library.
-    with subprocess.Popen([sys.executable, "-P", "-m", "jupyterlab", landing], cwd=folder) as lab:
+    command = [sys.executable, "-P", "-m", "jupyterlab"]
+    # The user's own Jupyter settings may name another folder to open.
+    command += ["--ServerApp.root_dir=.", f"--LabApp.default_url=/lab/tree/{FIRST_LESSON}"]
+    variables = dict(os.environ, PYTHONSTARTUP=str(Path(__file__).with_name("kernel_startup.py")))
+    with subprocess.Popen(command, cwd=folder, env=variables) as lab:
+        signal.signal(signal.SIGTERM, lambda *_: lab.terminate())
         while True:
             try:
                 return lab.wait()

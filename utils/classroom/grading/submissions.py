@@ -15,7 +15,7 @@ from utils.classroom.grading.files import (
     is_hidden,
 )
 from utils.classroom.grading.names import Label, Student, copy_number, label_of, owner_in, stem
-from utils.classroom.workspace import course_root
+from utils.classroom.workspace import course_root, notebooks_in
 from utils.exercises.loader import code_cells
 
 # Folders of a workspace or of a clone, which are no student's name.
@@ -56,12 +56,8 @@ class _Version:
 @cache
 def _blank_lessons() -> dict[str, str]:
     """Return the title of each lesson as it is handed out, and the digest of its stubs."""
-    paths = sorted(course_root().glob("lessons/**/*.ipynb"))
-    return {
-        path.stem: answers_digest(code_cells(path))
-        for path in paths
-        if not is_hidden(path.parts[-2:])
-    }
+    paths = notebooks_in(course_root() / "lessons")
+    return {path.stem: answers_digest(code_cells(path)) for path in paths}
 
 
 # The first of these that tells versions apart decides: why one wins, its score, and what is a tie.
