@@ -1,6 +1,7 @@
 """The generated notebooks, and the builder that keeps them true."""
 
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from notebook_helpers import nbval
 
 from utils.classroom import building
 from utils.classroom.building import build, find_notebooks, require_current
-from utils.classroom.notebooks import read_source
+from utils.classroom.notebooks import read_source, tags
 from utils.exercises.catalogue import exercises_of
 
 each_notebook = pytest.mark.parametrize("notebook", find_notebooks([]), ids=lambda n: n.name)
@@ -24,7 +25,6 @@ def cells(path, kind):
 @each_notebook
 def test_it_is_current_and_its_numbers_are_held(notebook):
     require_current([notebook.name])
-    assert notebook.is_current()
 
 
 @each_notebook
@@ -56,6 +56,13 @@ def test_every_exercise_passes_and_links_to_its_solution(notebook):
 
 
 @each_notebook
+def test_papermill_finds_the_parameter_that_it_sets(notebook):
+    """It only warns of one that the notebook lacks."""
+    (cell,) = [cell for cell in cells(notebook.lesson, "code") if "parameters" in tags(cell)]
+    assert cell.source.startswith("quick = False")
+
+
+@each_notebook
 def test_stored_outputs_are_small_and_hold_nothing_local(notebook):
     stored = notebook.solution.read_text(encoding="utf-8")
     assert len(stored.encode()) < 1_000_000
@@ -78,6 +85,18 @@ def test_a_lesson_has_its_parts(notebook):
     assert 5 <= len(exercises) <= 8
     assert sum(exercise.planted is not None for exercise in exercises) == 1
     assert max(len(cell.source.splitlines()) for cell in cells(notebook.lesson, "code")) < 25
+
+
+@pytest.mark.parametrize(
+    ("own_file", "said"),
+    [("utils.py", "utils.py) is not the course's"), ("other.py", "not installed in this kernel")],
+)
+def test_the_first_cell_says_why_it_cannot_import_the_course(tmp_path, own_file, said):
+    opening = cells(find_notebooks(["6.1"])[0].lesson, "code")[0].source
+    (tmp_path / own_file).write_text("def helper(): ...")
+    bare = [sys.executable, "-E", "-S", "-c", opening]  # a Python with no packages
+    done = subprocess.run(bare, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and said in done.stderr.splitlines()[-1]
 
 
 SOURCE = """\
@@ -149,6 +168,22 @@ def test_a_widget_is_stored_as_its_still_alone_and_compares_under_nbval(source, 
     assert "<b>49</b>" in cell.outputs[-1].data["text/html"]
     done = nbval(solution)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_solution_that_a_merge_has_broken_is_stale(source, tmp_path):
+    (tmp_path / "solutions" / "toy.ipynb").write_text("<<<<<<< HEAD")
+    with pytest.raises(ValueError, match="Out of date: toy"):
+        require_current([], tmp_path)
+
+
+def test_windows_line_ends_make_nothing_stale(tmp_path):
+    (notebook,) = find_notebooks(["6.1"])
+    for path in (notebook.source, notebook.lesson, notebook.solution):
+        (copy := tmp_path / path.relative_to(notebook.root)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        copy.write_text(path.read_text(encoding="utf-8"), encoding="utf-8", newline="\r\n")
+    require_current([], tmp_path)
 
 
 def test_an_unmatched_marker_is_refused(source):

@@ -76,6 +76,16 @@ def test_an_untouched_lesson_runs_on_practice_data(notebook, tmp_path):
 
 
 @pytest.mark.extra
+@pytest.mark.parametrize("notebook", LESSONS)
+def test_an_untouched_lesson_runs_on_its_own_with_every_cell_twice(notebook, tmp_path):
+    lesson = nbformat.read(notebook.lesson, as_version=4)
+    cells = [cell.source for cell in lesson.cells if cell.cell_type == "code"]
+    twice = [cell.replace("quick = False", "quick = True") for cell in cells for _ in range(2)]
+    done, _ = papermill(write_notebook(tmp_path / "a copy.ipynb", *twice))
+    assert done.returncode == 0, done.failure
+
+
+@pytest.mark.extra
 @pytest.mark.parametrize("notebook", ON_A_DEVICE, ids=lambda notebook: notebook.name)
 def test_a_solution_runs_on_a_pretend_gpu(notebook, real_data, hub_models, tmp_path):
     path = solved_workspace(tmp_path) / notebook.solution.name
@@ -143,13 +153,3 @@ def attention(q, k, v, mask=None):
     assert (tmp_path / "marks.txt").read_text().splitlines().count("(24, 4, 64, 16)") == 8 * 3
     model, _ = load_checkpoint(tmp_path / "my_shakespeare.safetensors")
     assert sum(weight.numel() for weight in model.parameters()) == 162_561
-
-
-def test_the_first_cell_explains_a_utils_of_the_learners_own(tmp_path):
-    (first,) = find_notebooks(["6.1"])
-    cells = nbformat.read(first.lesson, as_version=4).cells
-    opening = next(cell.source for cell in cells if cell.cell_type == "code")
-    (tmp_path / "utils.py").write_text("def helper(): ...")
-    done, shown = papermill(write_notebook(tmp_path / "lesson.ipynb", opening))
-    assert done.returncode != 0
-    assert "utils.py) is not the course's" in shown and "rename it" in shown

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
-from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from nbformat import NotebookNode
 from tqdm import tqdm
 
@@ -36,10 +36,12 @@ class Notebook:
         return as_text(lesson_notebook(self.source, self.solution_link))
 
     def with_stored_outputs(self) -> NotebookNode | None:
-        """Return the solution with its stored outputs, or None if its code has changed since."""
-        if not self.solution.exists():
+        """Return the solution with its stored outputs, or None if it must be run again."""
+        fresh = solution_notebook(self.source)
+        try:
+            stored = nbformat.read(self.solution, as_version=4)
+        except (FileNotFoundError, ValueError):  # a merge can leave one that is not JSON
             return None
-        fresh, stored = solution_notebook(self.source), nbformat.read(self.solution, as_version=4)
         if not _fingerprint(fresh) == _fingerprint(stored) == stored.metadata.get("executed_code"):
             return None
         for cell, old in zip(_code_cells(fresh), _code_cells(stored), strict=True):
@@ -110,7 +112,7 @@ def _execute(notebook: Notebook) -> NotebookNode:
     solved = solution_notebook(notebook.source)
     metadata = solved.metadata.copy()
     with (
-        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         tqdm(total=len(solved.cells), desc=notebook.name, unit="cell", mininterval=2) as bar,
     ):
         # Later lessons read their earlier answers from the solutions beside them.
@@ -121,6 +123,9 @@ def _execute(notebook: Notebook) -> NotebookNode:
         client = NotebookClient(
             solved,
             timeout=CELL_SECONDS,
+            # By default, output that is four seconds late is dropped, and the run goes on.
+            iopub_timeout=CELL_SECONDS,
+            raise_on_iopub_timeout=True,
             record_timing=False,
             coalesce_streams=True,
             store_widget_state=False,
@@ -129,7 +134,7 @@ def _execute(notebook: Notebook) -> NotebookNode:
         )
         try:
             client.execute(env=os.environ | {"COURSE_DEVICE": "cpu"})
-        except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
+        except (CellExecutionError, CellTimeoutError, RuntimeError) as error:  # or no kernel
             plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
             raise ValueError(f"{notebook.name} failed. {plain}") from None
     for cell in _code_cells(solved):
