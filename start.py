@@ -186,7 +186,11 @@ def start(arguments: list[str]) -> None:
     else:
         if Path.cwd() != ROOT:  # a DIR that the user names starts from where the user is
             arguments = [a if a.startswith("-") else str(Path(a).absolute()) for a in arguments]
-        hand_over([*COURSE, "start", *arguments], environment())
+        variables = environment()
+        if platform.system() == "Darwin":
+            # iCloud hides the files in .venv, and Python skips pip's link to the course if hidden.
+            variables["PYTHONPATH"] = str(ROOT)
+        hand_over([*COURSE, "start", *arguments], variables)
 
 
 def main(arguments: list[str]) -> None:

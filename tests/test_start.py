@@ -221,6 +221,15 @@ def test_a_checkout_with_accents_is_found_under_any_locale(machine):
     assert done.stdout.decode().strip() == ascii(str(machine.root)), done.stderr
 
 
+@pytest.mark.parametrize("system", ["Darwin", "Linux"])
+def test_on_a_mac_the_lessons_find_the_course_without_pips_link(machine, monkeypatch, system):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    machine.system, machine.processor = system, "arm64"
+    machine.start()
+    expected = str(machine.root) if system == "Darwin" else None
+    assert machine.commands[-1].env.get("PYTHONPATH") == expected
+
+
 def test_undoing_a_change_whose_install_broke_off_installs_again(machine):
     machine.start()
     (machine.root / "requirements.txt").write_text("numpy==1.0\n")
