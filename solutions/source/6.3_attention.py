@@ -614,7 +614,7 @@ print(on_previous)
 assert weights_of("to be or not to be, that is")[1, 2, 22].argmax() == 20
 assert seen[0, 2].diagonal(offset=-2).mean() > 0.8
 
-# %% [markdown]
+# %% [markdown] facts="100"
 r"""
 Head 1 of layer 0 puts 0.96 of its weight on the previous character. Its neighbour, head 2, puts
 almost none there, and in the widget its stripe lies one step lower: it reads the character before

@@ -134,9 +134,10 @@ def _norm_cases(with_bias: bool) -> list[Case]:
     small: dict[str, Any] = {"x": torch.tensor([[1.0, 2.0, 6.0]]), "gain": torch.arange(1.0, 4)}
     if with_bias:
         small["bias"] = torch.tensor([0.0, 0.0, 1.0])
+    two: dict[str, Any] = small | {"x": torch.tensor([[1.0, 2.0, 6.0], [40.0, 0.0, 20.0]])}
     return [
         Case("one token", **small),
-        Case("two tokens", **small | {"x": torch.tensor([[1.0, 2.0, 6.0], [40.0, 0.0, 20.0]])}),
+        Case("two tokens", **two),
         case("a lone vector", torch.randn(5)),
         case("as many tokens as features", torch.randn(4, 4, 4) * 3 + 1),
         case("a batch", torch.randn(2, 3, 7) * 2 - 1),
