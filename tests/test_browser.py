@@ -64,9 +64,9 @@ def test_bad_input_gets_a_message_in_place_until_it_is_mended(page):
     n_outputs = outputs.count()
 
     for typed, said in [
-        ("", "Type from 1 to 32 characters"),
-        ("<b>café</b>", "not in the model's vocabulary: '/', '<', '>', 'é'"),
-        ("la " * 20, "this is 60"),
+        ("", "Type between 1 and 32 characters"),
+        ("<b>café</b>", "vocabulary has no '/', '<', '>', 'é'"),
+        ("la " * 20, "this text has 60"),
     ]:
         box.fill(typed)
         expect(message).to_contain_text(said)
@@ -101,3 +101,19 @@ def test_a_wrong_answer_is_diagnosed_and_passes_once_corrected(page):
     replace_last_line_and_check("return (ids != pad_id)[:, None, None, :]")
     expect(verdict).to_contain_text("Passed: padding_mask")
     expect(verdict).not_to_contain_text("Not yet")
+
+
+def test_a_still_stands_in_after_a_restart_and_in_a_notebook_that_is_reopened(page):
+    cell = cell_with(page, "explore_layers(model")
+    note, error = cell.get_by_text("run this cell"), cell.get_by_text("model not found")
+    expect(note).to_be_hidden()
+    page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
+    expect(cell.locator(".course-explorer")).to_be_hidden()
+    expect(note).to_be_visible()
+
+    page.reload()
+    expect(error).to_be_attached()
+    expect(error).to_be_hidden()
+    expect(note).to_be_visible()
+    expect(cell.locator("img:visible")).to_have_count(1)

@@ -38,6 +38,7 @@ def test_renders_small_and_without_a_missing_glyph(picture):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         png = picture.png()
+    assert "font lacks" not in picture.caption
     assert len(png) < 45_000
     assert Image.open(io.BytesIO(png)).convert("L").getextrema()[0] < 100
 

@@ -1,7 +1,10 @@
 """The widget framework, and the helper with which every widget is tested."""
 
+import gc
 import io
+import threading
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from ipywidgets import IntSlider, Text
@@ -10,17 +13,16 @@ from PIL import Image
 from widget_helpers import MARKUP, try_the_ends
 
 from utils.viz import explorer as module
-from utils.viz.explorer import Explorer
-from utils.viz.style import Picture
+from utils.viz.explorer import Explorer, Refusal
+from utils.viz.sheet import Sheet
+from utils.viz.style import Picture, course_style, styled
 from utils.viz.widgets.controls import token_slider
-from utils.viz.widgets.sheet import Sheet
-
-VIEW = "application/vnd.jupyter.widget-view+json"
 
 
+@styled
 def label(words, x=0.1):
     figure = Figure(figsize=(2, 0.4), layout="none")
-    figure.text(x, 0.3, words, parse_math=False)
+    figure.text(x, 0.3, words)
     return Picture(figure, words, "A label.")
 
 
@@ -37,7 +39,7 @@ def test_a_control_replaces_the_result_in_place():
     assert explorer.view.children == children
 
 
-@pytest.mark.parametrize("error", [ValueError, KeyError])
+@pytest.mark.parametrize("error", [Refusal, ValueError, KeyboardInterrupt])
 def test_an_error_is_shown_as_text_until_the_input_is_mended(error):
     def learners_code(text):
         if "<" in text:
@@ -49,7 +51,7 @@ def test_an_error_is_shown_as_text_until_the_input_is_mended(error):
     explorer.controls["text"].value = MARKUP
     message = explorer.message.value
     assert "&lt;script&gt;" in message and "<script>" not in message
-    assert ("KeyError" in message and "learners_code" in message) == (error is KeyError)
+    assert (error.__name__ in message and "learners_code" in message) == (error is not Refusal)
     assert explorer.text.value == "b"
     explorer.controls["text"].value = "c"
     assert (explorer.message.value, explorer.text.value) == ("", "c")
@@ -65,8 +67,9 @@ def test_the_still_is_an_output_of_its_own_so_that_it_outlives_the_kernel(monkey
     monkeypatch.setattr(module, "display", lambda value, **_: shown.append(value))
     explorer = Explorer(lambda n: picture, n=IntSlider(description="Depth"))
     explorer._ipython_display_()
-    live, still = shown
-    assert live[VIEW]["model_id"] == explorer.view.model_id and "Depth" in live["text/plain"]
+    live, note, still = shown
+    assert live is explorer.view and repr(live) == "Controls: Depth."
+    assert "run this cell" in note["text/plain"]
     assert still is picture and explorer.image.value
 
 
@@ -76,6 +79,42 @@ def test_the_quick_render_looks_like_the_stored_one():
         for png in (label("$a$").quick_png(), label("$a$").png())
     )
     assert quick.min() < 50 and np.abs(quick - stored).max() < 10
+
+
+def test_a_redraw_frees_its_own_garbage_and_never_waits_for_a_fuller_collection():
+    def wasteful(n):
+        circles = [[] for _ in range(30_000)]  # enough to start dozens of collections
+        for circle in circles:
+            circle.append(circle)
+        return str(n)
+
+    control, collections = Explorer(wasteful, n=IntSlider()).controls["n"], []
+    gc.collect(0)
+    gc.callbacks.append(lambda phase, found: phase == "stop" and collections.append(found))
+    try:
+        control.value = 1
+    finally:
+        gc.callbacks.pop()
+    (only,) = collections
+    assert only["generation"] == 0 and only["collected"] >= 30_000 and gc.isenabled()
+
+
+def test_a_redraw_in_another_thread_leaves_the_learners_settings_as_they_were():
+    inside, finish = threading.Event(), threading.Event()
+
+    def redraw():
+        with course_style():
+            inside.set()
+            finish.wait()
+
+    other = threading.Thread(target=redraw)
+    with mpl.rc_context({"font.size": 31}):
+        with course_style():
+            other.start()
+            inside.wait(0.1)  # unless it is held back, it now takes our settings for the learner's
+        finish.set()
+        other.join()
+        assert mpl.rcParams["font.size"] == 31
 
 
 def test_a_token_slider_follows_its_text():
@@ -101,7 +140,7 @@ def on_a_sheet(words, x=1):
 
 def refuse(n):
     if n == 100:
-        raise ValueError("Too high.")
+        raise Refusal("Too high.")
     return "fine"
 
 
@@ -110,10 +149,10 @@ def refuse(n):
     [
         (lambda n: label("clipped", x=n / 100), IntSlider),
         (lambda n: on_a_sheet("clipped", x=1 + n / 100), IntSlider),
-        (lambda n: on_a_sheet("鬱" if "王" in n else "fine"), Text),
+        (lambda n: on_a_sheet("王"), IntSlider),
         (refuse, IntSlider),
         (lambda n: f"<p>{n}</p>", Text),
-        (lambda n: label("王" if "王" in n else "fine"), Text),
+        (lambda n: label("王"), IntSlider),
     ],
     ids=[
         "clipped",
@@ -125,5 +164,5 @@ def refuse(n):
     ],
 )
 def test_the_helper_catches_a_faulty_widget(draw, control):
-    with pytest.raises((AssertionError, UserWarning)):
+    with pytest.raises(AssertionError):
         try_the_ends(Explorer(draw, n=control()))

@@ -15,8 +15,8 @@ from utils.classroom.workspace import make_workspace
 from utils.data import DataUnavailable, fetch
 from utils.fashion import CLASSES, load_images, load_labels
 from utils.viz import vision
+from utils.viz.sheet import Sheet
 from utils.viz.widgets import vision as widgets
-from utils.viz.widgets.board import Board
 
 IMAGES = torch.rand(6, 28, 28, generator=torch.Generator().manual_seed(0))
 LABELS = torch.tensor([9, 0, 3, 1, 9, 9])
@@ -28,11 +28,6 @@ def by_its_header(name):
         rank = file.read(4)[3]
         shape = struct.unpack(f">{rank}I", file.read(4 * rank))
         return np.frombuffer(file.read(), np.uint8).reshape(shape)
-
-
-def discs(ax):
-    """Return the centres and areas of the discs on a picture."""
-    return ax.collections[-1].get_offsets(), ax.collections[-1].get_sizes()
 
 
 def test_the_data_is_what_its_files_describe(real_data):
@@ -68,11 +63,16 @@ def test_the_lab_stops_with_advice_and_not_on_practice_data(tmp_path):
 def test_a_weight_is_drawn_on_its_own_patch_and_by_area():
     weights = torch.zeros(1, 16)
     weights[0, 1], weights[0, 14] = 0.75, 0.25
-    ax = vision.patch_weights(IMAGES[:1], weights, ["bag"], "Weights.").figure.axes[-1]
-    centres, areas = discs(ax)
-    assert ax.get_xlim() == (0, 1) and ax.get_ylim() == (1, 0)
-    assert centres[areas > 0].tolist() == [[3 / 8, 1 / 8], [5 / 8, 7 / 8]]
-    assert areas[1] == pytest.approx(3 * areas[14])
+    with (
+        mock.patch.object(Sheet, "photograph") as photograph,
+        mock.patch.object(Sheet, "dot") as dot,
+    ):
+        vision.patch_weights(IMAGES[:1], weights, ["bag"], "Weights.")
+    left, top, side, *_ = photograph.call_args.args
+    x, y, radii = np.transpose([(*call.args[:2], call.args[3]) for call in dot.call_args_list])
+    assert (x[radii > 0] - left) / side == pytest.approx([3 / 8, 5 / 8])
+    assert (y[radii > 0] - top) / side == pytest.approx([1 / 8, 7 / 8])
+    assert radii[1] ** 2 == pytest.approx(3 * radii[14] ** 2)
 
 
 def test_a_count_is_written_in_its_labels_row():
@@ -109,9 +109,9 @@ def jigsaw(orders):
 
 def test_the_heads_widget_shows_the_chosen_row_of_each_head(heads):
     with (
-        mock.patch.object(Board, "photograph") as photographs,
-        mock.patch.object(Board, "box") as outlines,
-        mock.patch.object(Board, "dot") as dots,
+        mock.patch.object(Sheet, "photograph") as photographs,
+        mock.patch.object(Sheet, "box") as outlines,
+        mock.patch.object(Sheet, "dot") as dots,
     ):
         heads.draw(picture=2, block=1, query=7)
     left, top, side, shown, _ = photographs.call_args_list[0].args
@@ -131,7 +131,6 @@ def test_each_swap_of_the_jigsaw_moves_two_more_patches(jigsaw, orders):
     assert captions[0].endswith("sure, bag; vague, ankle boot.")
 
 
-@pytest.mark.extra
 def test_every_picture_and_widget_draws_whole(heads, jigsaw):
     titles = ["label: ankle boot\nguess: ankle boot"] * 6
     check_result(vision.pictures(IMAGES, titles, "Errors."))

@@ -18,7 +18,6 @@ from utils.model import Config, DecoderOnly
 from utils.positions import sinusoidal_positions
 from utils.practice import PRACTICE_TEXT
 from utils.tokenizers import BPETokenizer, bpe_encode
-from utils.viz import plots
 from utils.viz.widgets import lesson_6_1, lesson_6_2, lesson_6_3
 
 TOY = {"apple": [1.5, 1.5, 0], "ripe": [3, 0, 0], "phone": [0, 3, 0], "a": [0, 0, 2]}
@@ -86,7 +85,8 @@ def test_it_draws_at_its_ends_and_leaves_the_random_state_alone(widgets, name):
     if "text" in widgets[name].controls:
         assert "between 1 and" in outcomes["text=empty"]
         assert "between 1 and" in outcomes["text=too long"]
-        assert "王" in outcomes["text=unknown characters"]
+        foreign = outcomes["text=unknown characters"]
+        assert "王" in getattr(foreign, "caption", foreign)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,7 @@ def test_the_stages_of_a_stock_model_are_its_layers_outputs():
     found, x = lesson_6_1.stages(model, ids), model[0](ids)
     expected = [x, stack.layers[0](x), stack(x), model(ids)]
     torch.testing.assert_close(list(found.values()), expected)
+    assert list(found)[1:3] == ["after block 0", "after block 1"]
     assert not stack.layers[0]._forward_hooks
 
 
@@ -190,9 +191,3 @@ def test_a_shuffle_matters_only_with_positions_or_a_mask(widgets):
     assert changed() == {0}
     assert changed(positions=True) == {5}
     assert 0 < min(changed(causal=True)) < 5  # the lesson asks for a word that the mask spares
-
-
-def test_the_plots_that_learners_earlier_copies_call_still_draw():
-    check_result(plots.parameter_bars({"attention": 1, "head": 3}, "Parameters."))
-    check_result(plots.mask_grids({"decoder": (causal_mask(2), "ab", "ab")}, "Masks."))
-    check_result(plots.token_strips({"words": ["to", " be"]}, "Tokens."))

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sheet_helpers import watch_labels
-from widget_helpers import try_the_ends
+from widget_helpers import try_the_ends, watch_labels
 
 from utils.block import FeedForward, layer_norm
 from utils.exercises.catalogue import find_exercise

@@ -4,9 +4,8 @@ import copy
 
 import pytest
 import torch
-from sheet_helpers import watch_labels
 from torch import nn
-from widget_helpers import try_the_ends
+from widget_helpers import try_the_ends, watch_labels
 
 from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
 from utils.exercises.catalogue import find_exercise
@@ -46,12 +45,13 @@ def test_a_layers_guess_is_that_of_the_model_cut_off_there(shakespeare):
 def test_layers_draw_at_the_ends(shakespeare, monkeypatch):
     labels, explorer = watch_labels(monkeypatch), explore_layers(*shakespeare)
     outcomes = try_the_ends(explorer)
-    assert "from 1 to 32" in outcomes["text=empty"] and "5,200" in outcomes["text=too long"]
+    assert "between 1 and 32" in outcomes["text=empty"] and "5,200" in outcomes["text=too long"]
     assert "'<'" in outcomes["text=markup"]
     explorer.draw(text="W" * 32, position=31)
     explorer.draw(text="KING RICHARD", position=10)
     model, tokenizer = shakespeare
     chance = model(torch.tensor([tokenizer.encode("KING RICHAR")]))[0, -1].softmax(-1).max()
+    assert labels[2:7] == ["reads", "embedding", "block 0", "block 1", "block 2"]
     assert labels[-1] == f"the correct D gets {chance:.3f}"
 
 
@@ -95,9 +95,13 @@ def test_translation_draws_at_the_ends(translator, monkeypatch):
     assert "Type an English sentence" in outcomes["sentence=empty"]
     assert "room for 20" in outcomes["sentence=too long"]
     assert "picks <end>" in outcomes["all highest"].alt
-    explorer.draw(sentence="A 犬\0.", step=1, layer=1)
+    explorer.draw(sentence="A 犬\0.", step=1, layer=0)
+    assert labels[0].startswith("Where layer 0 ")
+    assert [label for label in labels if label.startswith("head")] == [
+        f"head {i}" for i in range(4)
+    ]
     assert any("is one byte" in label for label in labels)
-    explorer.draw(sentence="Two " + "construction . " * 6, step=99, layer=3)
+    explorer.draw(sentence="Two " + "construction . " * 6, step=99, layer=2)
 
 
 def test_a_translation_that_never_ends_is_cut_off(translator, monkeypatch):

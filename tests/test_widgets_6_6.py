@@ -4,8 +4,7 @@ import copy
 
 import pytest
 import torch
-from sheet_helpers import watch_labels
-from widget_helpers import check_result, try_the_ends
+from widget_helpers import TEXTS, check_result, try_the_ends, watch_labels
 
 from utils import generate
 from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
@@ -56,7 +55,9 @@ def test_sampling_draws_at_the_ends(shakespeare, monkeypatch):
     outcomes = try_the_ends(explorer)
     assert "which 1 are kept" in outcomes["all lowest"].alt
     assert "which 65 are kept" in outcomes["all highest"].alt
-    assert "shorten it to 32" in outcomes["prompt=too long"]
+    recent = explorer.draw(**explorer.values() | {"prompt": TEXTS["too long"][-32:]})
+    assert outcomes["prompt=too long"].alt == recent.alt
+    assert "last 32 characters" in outcomes["prompt=too long"].caption
     assert "'é'" in outcomes["prompt=unknown characters"]
     assert outcomes["prompt=empty"].alt == explorer.draw(**explorer.values() | {"prompt": "\n"}).alt
 
@@ -83,8 +84,8 @@ def test_live_training_shows_one_picture_and_then_replaces_it(monkeypatch):
     plot.update([4.0] * 20 + [1.6] * 20, 1.69, "W" * 200 + "$\n" * 40)
     assert calls == ["display", "update"]
 
-    picture = plot._draw([4.0] * 20 + [1.6] * 20, "W" * 200 + "$\n" * 40)
-    check_result(picture)
+    picture = plot._draw([4.0] * 20 + [torch.nan] * 10 + [torch.inf], "W" * 200 + "$王\n" * 40)
+    check_result(picture, typed="王")
     curve, page = picture.figure.axes
     for label in curve.texts:
         box = label.get_window_extent()

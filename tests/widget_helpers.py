@@ -1,13 +1,15 @@
 """Run an Explorer's `draw` at the ends of its controls, and on awkward text."""
 
 import warnings
+from itertools import combinations
 from unittest import mock
 
 import ipywidgets
 import numpy as np
 
+from utils.viz.explorer import Refusal
+from utils.viz.sheet import CENTRE, Sheet, text_width
 from utils.viz.style import Picture
-from utils.viz.widgets.sheet import Sheet
 
 MARKUP = "<b>$x^$</b> & <script>"
 TEXTS = {
@@ -16,6 +18,7 @@ TEXTS = {
     "one character": "a",
     "too long": "to be or not " * 400,
     "unknown characters": "Act 1: café “王” 👑",
+    "other scripts": "שלום नमस्ते e\u0301\0\t\r",
     "markup": MARKUP,
     "dollars": "$a$ & $$",  # all in Shakespeare's vocabulary, so it reaches the plot
 }
@@ -32,21 +35,23 @@ def ends(control):
     if hasattr(control, "options"):
         values = list(control._options_values)
         return values if len(values) <= 4 else [values[0], values[-1]]
-    if isinstance(control, ipywidgets.FloatLogSlider):
-        return [control.base**control.min, control.base**control.max]
     return [control.min, control.max]
 
 
-def check_result(result):
-    """Assert that a picture is captioned and unclipped, or that HTML holds no raw input."""
+def check_result(result, typed=""):
+    """Assert that a picture is captioned and unclipped, or that HTML holds no raw input.
+
+    Only what was `typed` may have letters that the font lacks.
+    """
     if not isinstance(result, Picture):
         assert result.strip() and "<script>" not in result and "<b>$" not in result
         return
     assert result.caption and result.alt
+    assert "font lacks" not in result.caption or not typed.isascii(), result.caption
     figure = result.figure
     if figure.axes or figure.texts:
         with warnings.catch_warnings():
-            warnings.simplefilter("error")  # a missing glyph, or a layout that has collapsed
+            warnings.simplefilter("error")  # such as that a layout has collapsed
             assert result.quick_png().startswith(b"\x89PNG")
         corners = figure.get_tightbbox().get_points()
     else:  # a sheet, whose marks are outlines in inches and need no rendering to be measured
@@ -77,17 +82,39 @@ def try_the_ends(explorer):
         key = repr(first | changes)
         if key not in drawn:
             try:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("error", "Glyph")
-                    drawn[key] = explorer.draw(**first | changes)
-            except ValueError as error:
+                drawn[key] = explorer.draw(**first | changes)
+            except Refusal as error:
                 assert changes.keys() - ranges.keys(), f"{label} was refused: {error}"
                 assert str(error).endswith(".") and len(str(error)) < 300, f"{label}: {error}"
                 drawn[key] = str(error)
             else:
-                check_result(drawn[key])
+                check_result(drawn[key], typed=key)
         outcomes[label] = drawn[key]
     return outcomes
+
+
+def watch_labels(monkeypatch):
+    """Fail if a label of a sheet is clipped or lies on another. The list holds the last sheet's."""
+    text, picture, boxes, written = Sheet.text, Sheet.picture, [], []
+
+    def record(sheet, x, y, words, size=9, colour="black", align=CENTRE, face="plain"):
+        width, half = text_width(words, size, face), 0.45 * size / 72
+        boxes.append((words, x - align * width, y - half, x + (1 - align) * width, y + half))
+        text(sheet, x, y, words, size, colour, align, face)
+
+    def inspect(sheet, caption, alt):
+        for words, left, top, right, bottom in boxes:
+            assert left >= 0 and top >= 0 and right <= sheet.width and bottom <= sheet.height, words
+        for a, b in combinations(boxes, 2):
+            across, down = min(a[3], b[3]) - max(a[1], b[1]), min(a[4], b[4]) - max(a[2], b[2])
+            assert across < 0.005 or down < 0.005, f"{a[0]!r} lies on {b[0]!r}"
+        written[:] = [box[0] for box in boxes]
+        boxes.clear()
+        return picture(sheet, caption, alt)
+
+    monkeypatch.setattr(Sheet, "text", record)
+    monkeypatch.setattr(Sheet, "picture", inspect)
+    return written
 
 
 def written(explorer, **changes):

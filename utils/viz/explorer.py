@@ -1,47 +1,59 @@
 """Controls, and a result that redraws in place when one of them moves.
 
-A redraw has 300 ms, rendering included. Matplotlib's time goes on the number of artists, far more
-than on the data in them. A `Sheet` draws hundreds of labels as one artist. With ordinary axes:
-
-- Place axes yourself, with `Figure(layout="none")` and `add_axes` or `subplots_adjust`.
-  Constrained layout measures every label twice more, and shifts the axes as the labels change.
-- Use few axes and few ticks. Each tick is five artists, and a logarithmic axis has dozens of minor
-  ones until `minorticks_off()`. A colour bar is another axes.
-- Draw a grid with one `imshow`, not a patch for each cell, and keep to a few dozen texts.
-- Compute what no control changes before making the Explorer, and `lru_cache` what only some do.
+A redraw has 300 ms, rendering included. Draw on a `Sheet`, since matplotlib's own axes and labels
+use that up. Compute what no control changes before making the Explorer, and `lru_cache` what only
+some do.
 
 HTML is quicker still. Pass what a user typed through `html.escape`, leave the colour of text to
 the theme, and make backgrounds translucent. Code hosts drop its styles, so it must read without
 them. nbval compares the first result's HTML, caption and alternative text.
 """
 
+import gc
 import html
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
 from IPython.display import display
 
-from utils.viz.style import HEAD, Picture
+from utils.viz.style import HEAD, Picture, shortened
 
 Result = Picture | str
 
-# The outputs after a live widget hold its still picture. This rule is part of the widget, so the
-# picture appears wherever the widget cannot: on a code host, or in a notebook that was reopened.
-_CSS = """<style>
-.jp-OutputArea-child:has(.course-explorer) ~ .jp-OutputArea-child { display: none }
-.course-explorer .widget-html-content { line-height: 1.4; min-width: 0 }
-.course-explorer .widget-toggle-button { width: auto }
-.course-explorer .course-stale { opacity: 0.2 }
+# A cell shows the widget, then a note, then a still picture. Two rules choose between them.
+# The first is part of the widget, and hides the rest for as long as the controls work.
+_LIVE = ".course-explorer:not(.jupyter-widgets-disconnected)"
+_CSS = f"""<style>
+.jp-OutputArea-child:has({_LIVE}) ~ .jp-OutputArea-child {{ display: none }}
+.course-explorer .widget-html-content {{ line-height: 1.4; min-width: 0 }}
+.course-explorer .course-stale {{ opacity: 0.2 }}
 </style>"""
+# The second is saved with the note, and hides a widget whose kernel has gone: dead controls after a
+# restart, and JupyterLab's "model not found" in a notebook that was reopened.
+_NOTE_CSS = f"""<style>
+.jp-OutputArea-child:has(+ * .course-still):not(:has({_LIVE})) {{ display: none }}
+</style>"""
+_NOTE = "A still of the first setting. If you see no controls, run this cell."
+
+
+class Refusal(ValueError):
+    """Bad input to a widget. The message names the cause and the way out."""
+
+
+class _View(ipywidgets.VBox):
+    def __repr__(self) -> str:
+        """Return what is shown where widgets are not, which would otherwise be the whole state."""
+        return f"Controls: {', '.join(c.description for c in self.children[0].children)}."
 
 
 class Explorer:
     """Shows `draw(**values of the controls)`, which returns a `Picture` or a string of HTML.
 
-    `draw` refuses bad input with a `ValueError`, whose message appears in place. It must accept the
+    `draw` refuses bad input with a `Refusal`, whose message appears in place. It must accept the
     controls' first values, so that a broken widget fails its cell. An Explorer is the last thing
     that its cell shows.
     """
@@ -60,7 +72,7 @@ class Explorer:
             # the latest. Drawing here, and not in a thread or timer, is what prevents a backlog.
             control.observe(self._redraw, names="value")
         panel = ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
-        self.view = ipywidgets.VBox([panel, ipywidgets.HTML(_CSS), self.message, self._result])
+        self.view = _View([panel, ipywidgets.HTML(_CSS), self.message, self._result])
         self.view.add_class("course-explorer")
 
     def values(self) -> dict[str, Any]:
@@ -71,13 +83,17 @@ class Explorer:
         if self.values() == self._drawn:  # one control moved another, which has drawn for both
             return
         self._drawn = self.values()
-        try:
-            self._show(self.draw(**self._drawn))
-        except ValueError as error:
-            self._report(html.escape(str(error)))
-        except Exception:  # a callback has no cell in which to fail
-            details = html.escape(traceback.format_exc(limit=-3))
-            self._report(f'This setting raised an error.<pre style="margin:0">{details}</pre>')
+        with _without_full_collection():
+            try:
+                self._show(self.draw(**self._drawn))
+            except Refusal as refusal:
+                self._report(html.escape(str(refusal)))
+            except (Exception, KeyboardInterrupt) as error:  # a callback has no cell to fail in
+                said = shortened(f"This setting raised {error!r}", 200)
+                self._report(
+                    f"<details><summary>{html.escape(said)}</summary>"
+                    f"<pre>{html.escape(traceback.format_exc())}</pre></details>"
+                )
 
     def _show(self, result: Result) -> None:
         if isinstance(result, Picture):
@@ -96,15 +112,31 @@ class Explorer:
     def _ipython_display_(self) -> None:
         if self.values() == self._first:
             self._show(self._still)
-        names = (control.description or name for name, control in self.controls.items())
-        note = f"Run this cell for the controls ({', '.join(names)}). Below is their first setting."
-        display(self.view._repr_mimebundle_() | {"text/plain": note}, raw=True)
+        display(self.view)
+        note = f'{_NOTE_CSS}<p class="course-still">{_NOTE}</p>'
+        display({"text/html": note, "text/plain": _NOTE}, raw=True)
         if isinstance(self._still, Picture):
             display(self._still)
         else:
             markup = f'<div class="tex2jax_ignore mathjax_ignore">{self._still}</div>'
             words = " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
             display({"text/html": markup, "text/plain": words}, raw=True)
+
+
+@contextmanager
+def _without_full_collection() -> Iterator[None]:
+    """Hold back the garbage collector, and afterwards let it look at new objects only.
+
+    Left alone, it now and then goes through all of PyTorch's too, which takes longer than a redraw.
+    """
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        if enabled:
+            gc.enable()
 
 
 def _fit(control: ipywidgets.ValueWidget) -> None:

@@ -1,5 +1,6 @@
 """A loss curve and a sample of text that redraw in place while a model trains."""
 
+import math
 import textwrap
 from collections.abc import Mapping
 from statistics import fmean
@@ -7,9 +8,14 @@ from statistics import fmean
 from IPython.display import DisplayHandle
 from matplotlib.figure import Figure
 
-from utils.viz.style import ATTENTION, HEAD, MUTED, Picture, styled
+from utils.viz.style import (
+    ATTENTION,
+    HEAD,
+    MUTED,
+    Picture,
+    styled,
+)
 
-_WIDTH, _HEIGHT = 9, 3.3
 _SMOOTHING = 10  # steps averaged for each point of the training curve
 
 
@@ -24,16 +30,12 @@ class LiveTraining:
     def update(self, losses: list[float], validation_loss: float, sample: str) -> None:
         show = self._handle.update if self.validation else self._handle.display
         self.validation[len(losses)] = validation_loss
-        shown = self._draw(losses, sample).bundle()
-        # With a stated height, the page keeps the picture's place while the new one loads.
-        size = shown["metadata"]["image/png"]
-        size["height"] = round(size["width"] * _HEIGHT / _WIDTH)
-        show(shown.pop("obj"), **shown)
+        self._draw(losses, sample).show_image(show)
 
     @styled
     def _draw(self, losses: list[float], sample: str) -> Picture:
         # Placed by hand, or the axes would shift with the width of each sample.
-        figure = Figure(figsize=(_WIDTH, _HEIGHT))
+        figure = Figure(figsize=(9, 3.3))
         figure.set_layout_engine("none")
         curve = figure.add_axes((0.065, 0.14, 0.425, 0.8))
         page = figure.add_axes((0.585, 0.02, 0.41, 0.88))
@@ -48,7 +50,8 @@ class LiveTraining:
             where = curve.get_yaxis_transform()
             curve.text(1.01, level, label, color=MUTED, size=8.5, va="center", transform=where)
         curve.set(xlabel="step", ylabel="loss (nats a character)", xlim=(0, self.steps * 1.02))
-        curve.set_ylim(min(1.4, *smooth), max(4.5, *smooth))
+        heights = [1.4, 4.5, *filter(math.isfinite, smooth)]
+        curve.set_ylim(min(heights), max(heights))
         curve.legend(loc=(0.68, 0.62))
         lines = [
             part

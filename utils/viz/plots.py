@@ -6,25 +6,28 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgba
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullFormatter, NullLocator, StrMethodFormatter
 
 from utils.viz.style import (
     ATTENTION,
+    EMBEDDING,
     HEAD,
     INK,
     MUTED,
     PART_COLOURS,
+    RULE,
     SERIES,
+    SIGNED,
+    WEIGHTS,
     Picture,
+    shortened,
     styled,
     visible,
 )
 
-_WEIGHTS = LinearSegmentedColormap.from_list("weights", ["white", ATTENTION], N=48)
-_SIGNED = LinearSegmentedColormap.from_list("signed", [HEAD, "white", ATTENTION], N=49)
 _DASHES = ("-", "--", "-.", ":")  # so that colour is never the only difference
 
 
@@ -62,7 +65,11 @@ def curves(
             style = {"color": SERIES[i % len(SERIES)], "linestyle": _DASHES[i % len(_DASHES)]}
             lines = ax.plot(xs, runs.T, marker="o" if len(xs) < 14 else "", markersize=4, **style)
             lines[0].set_label(label)
-        draw_levels(ax, levels or {}, labelled=ax is axes[-1])
+        for label, level in (levels or {}).items():
+            ax.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
+            if ax is axes[-1]:
+                where: Any = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+                ax.text(0.995, level, label, color=MUTED, fontsize=8.5, **where)
         ax.set(title=title, xlabel=x_label, yscale="log" if "y" in log else "linear")
         if "x" in log:
             ax.set_xscale("log")
@@ -79,13 +86,6 @@ def curves(
     if len(labels) > 1:
         axes[0].legend()
     return Picture(figure, caption, f"Line plot of {y_label} by {x_label}: {', '.join(labels)}.")
-
-
-def draw_levels(ax: Axes, levels: Mapping[str, float], labelled: bool = True) -> None:
-    for label, level in levels.items():
-        ax.axhline(level, color=MUTED, linewidth=0.8, linestyle=":")
-        where: Any = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-        ax.text(0.995, level, label if labelled else "", color=MUTED, fontsize=8.5, **where)
 
 
 @styled
@@ -126,15 +126,16 @@ def attention_maps(
     panels: Mapping[str, Any], queries: Sequence[str], keys: Sequence[str], caption: str
 ) -> Picture:
     """Plot each {title: (queries, keys) weights}. A small map has its numbers written in."""
-    side = min(1.2 + 0.42 * max(len(keys), len(queries)), 5.0 if len(panels) == 1 else 4.0)
+    longest = max(len(keys), len(queries))
+    side = min(1.2 + 0.42 * longest, 5.0 if len(panels) == 1 else 4.0)
     side = min(side, 8.2 / min(len(panels), 4))
-    height = max(side * len(queries) / len(keys), 1.4) + 0.25
+    height = min(max(side * len(queries) / len(keys), 1.4), 8) + 0.25
     figure, axes = _panels(len(panels), side, height)
-    roomy = side / len(keys) > 0.38
+    roomy = min(side / len(keys), height / len(queries)) > 0.38
     for ax, (title, weights) in zip(axes, panels.items(), strict=False):
         values = _array(weights)
-        image = ax.imshow(values, cmap=_WEIGHTS, vmin=0, vmax=1)
-        _label_grid(ax, title, queries, keys, 10 if roomy else 8)
+        image = ax.imshow(values, cmap=WEIGHTS, vmin=0, vmax=1)
+        _label_grid(ax, title, queries, keys, 10 if roomy else min(8, 50 * side / longest))
         for (row, column), value in np.ndenumerate(values) if roomy else ():
             colour = "white" if value > 0.65 else INK
             ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8.5)
@@ -156,7 +157,7 @@ def mask_grids(
             colour = ATTENTION if value else "#ececec"
             ax.add_patch(Rectangle((column - 0.45, row - 0.45), 0.9, 0.9, color=colour, lw=0))
         ax.set(xlim=(-0.5, len(keys) - 0.5), ylim=(len(queries) - 0.5, -0.5), aspect="equal")
-        _label_grid(ax, title, queries, keys, 9)
+        _label_grid(ax, title, queries, keys, min(9, 120 / max(allowed.shape)))
         ax.spines[:].set_visible(False)
     alt = f"Grids, filled where the row's token may see the column's: {'; '.join(panels)}."
     return Picture(figure, caption, alt)
@@ -168,10 +169,11 @@ def _label_grid(
     slant: Any = {}
     if max(map(len, keys)) > 3:
         slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(keys)), map(visible, keys), size=size, **slant)
-    ax.set_yticks(range(len(queries)), map(visible, queries), size=size)
+    down, across = ([visible(shortened(token, 16)) for token in side] for side in (queries, keys))
+    ax.set_xticks(range(len(keys)), across, size=size, **slant)
+    ax.set_yticks(range(len(queries)), down, size=size)
     ax.tick_params(length=0)
-    ax.spines[:].set(visible=True, color="#cccccc")
+    ax.spines[:].set(visible=True, color=RULE)
     ax.set_title(title)
     place = ax.get_subplotspec()
     if place and place.is_last_row():
@@ -187,7 +189,7 @@ def heat_map(values: Any, x_label: str, y_label: str, value_label: str, caption:
     matrix = _array(values)
     limit = np.abs(matrix).max()
     image = ax.imshow(
-        matrix, cmap=_SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+        matrix, cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
     )
     ax.set(xlabel=x_label, ylabel=y_label)
     figure.colorbar(image, label=value_label)
@@ -235,7 +237,7 @@ def token_strips(rows: Mapping[str, Sequence[str]], caption: str) -> Picture:
     for row, tokens in enumerate(rows.values()):
         left = 0
         for i, token in enumerate(tokens):
-            fill = to_rgba(SERIES[2], 0.4 if i % 2 else 0.15)
+            fill = to_rgba(EMBEDDING, 0.4 if i % 2 else 0.15)
             ax.add_patch(Rectangle((left, row - 0.33), len(token), 0.66, fc=fill, ec="white"))
             for offset, character in enumerate(visible(token)):
                 ax.text(
@@ -264,15 +266,15 @@ def image_patches(image: Any, patches: Any, caption: str) -> Picture:
     size = round(pieces.shape[1] ** 0.5)
     whole.imshow(pixels, cmap="gray_r", vmin=0, vmax=1)
     for edge in np.arange(0, len(pixels) + 1, size) - 0.5:
-        whole.axhline(edge, color=SERIES[2], linewidth=1)
-        whole.axvline(edge, color=SERIES[2], linewidth=1)
+        whole.axhline(edge, color=EMBEDDING, linewidth=1)
+        whole.axvline(edge, color=EMBEDDING, linewidth=1)
     whole.set(title="the image", xticks=[], yticks=[])
     per_line = -(-len(pieces) // 2)
     for i, piece in enumerate(pieces):
         left, top = i % per_line * 1.15, -(i // per_line) * 1.5
         extent = (left, left + 1, top - 1, top)
         row.imshow(piece.reshape(size, size), cmap="gray_r", vmin=0, vmax=1, extent=extent)
-        row.add_patch(Rectangle((left, top - 1), 1, 1, fill=False, ec=SERIES[2]))
+        row.add_patch(Rectangle((left, top - 1), 1, 1, fill=False, ec=EMBEDDING))
         row.text(left + 0.5, top - 1.06, str(i), ha="center", va="top", size=8.5)
     row.set(title="its patches, by position", xlim=(-0.1, per_line * 1.15), ylim=(-2.9, 0.1))
     row.axis("off")

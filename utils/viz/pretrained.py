@@ -1,88 +1,86 @@
 """The pictures of the lab on pretrained models."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, LinearSegmentedColormap, to_rgba
+from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.patches import FancyArrowPatch
 from torch import Tensor
 
-from utils.viz.style import ATTENTION, EMBEDDING, HEAD, INK, MUTED, Picture, styled, visible
+from utils.viz.diagrams.canvas import Canvas
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    HEAD,
+    INK,
+    MUTED,
+    RULE,
+    SLATE,
+    WEIGHTS,
+    Picture,
+    shortened,
+    styled,
+    visible,
+)
 
-_BLUES = LinearSegmentedColormap.from_list("weights", ["white", ATTENTION], N=48)
 _REDS = LinearSegmentedColormap.from_list("probabilities", ["white", "#E8965A"], N=48)
 _CENTRED: Any = {"ha": "center", "va": "center"}
-
-
-def _box(ax: Axes, x: float, y: float, words: str, colour: str, size: float = 11) -> None:
-    frame = {"boxstyle": "round,pad=0.35", "fc": to_rgba(colour, 0.15), "ec": colour}
-    ax.text(x, y, words, size=size, bbox=frame, **_CENTRED)
-
-
-def _arc(ax: Axes, start: float, end: float, y: float, bend: float, style: str) -> None:
-    shape: Any = {"arrowstyle": style, "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 12}
-    ax.add_patch(FancyArrowPatch((start, y), (end, y), color=ATTENTION, lw=1.4, **shape))
+_LENS_COLUMNS = 14  # with more, there is no room for a word in each
 
 
 @styled
 def induction_sketch() -> Picture:
     """Draw the two steps by which a pair of heads continues a repeated text."""
-    figure = Figure(figsize=(8, 3.3))
-    steps = {
-        "Step 1. A previous-token head leaves a note at each token": "",
-        "Step 2. In a later layer, an induction head searches the notes and copies": "B",
-    }
-    for ax, (title, guess) in zip(figure.subplots(2), steps.items(), strict=True):
-        tokens = "ABCDA"
-        for x, token in enumerate(tokens):
-            _box(ax, x, 0, token, EMBEDDING, 12)
-            if x:
-                found = bool(guess) and x == 1
-                note: Any = {"color": INK if found else MUTED, "weight": "bold" if found else None}
-                ax.text(x, -0.55, f"I follow {tokens[x - 1]}", size=9, **note, **_CENTRED)
-            if x and not guess:
-                _arc(ax, x - 0.05, x - 0.95, 0.3, 0.25, "-|>")
-        if guess:
-            _arc(ax, 3.95, 1.05, 0.3, 0.14, "-|>")
-            ax.text(2.5, 0.42, "who follows A?", color=ATTENTION, size=9.5, **_CENTRED)
-            ax.text(4.5, 0, "predicts", size=9, color=MUTED, **_CENTRED)
-            _box(ax, 5, 0, guess, HEAD, 12)
-        ax.set(xlim=(-0.3, 5.3), ylim=(-0.9, 0.95))
-        ax.set_title(title, loc="left")
-        ax.axis("off")
+    c, tokens = Canvas(8, 3.3), "ABCDA"
+    for y, title, searching in [
+        (0.95, "Step 1. A previous-token head leaves a note at each token", False),
+        (2.65, "Step 2. In a later layer, an induction head searches the notes and copies", True),
+    ]:
+        c.text(0.1, y - 0.75, title, 10.5, ha="left")
+        boxes = [c.token(0.45 + 1.4 * i, y, token, EMBEDDING) for i, token in enumerate(tokens)]
+        for i, (before, box) in enumerate(pairwise(boxes)):
+            found: Any = {"weight": "bold"} if searching and i == 0 else {"color": SLATE}
+            c.text(box.x, y + 0.35, f"I follow {tokens[i]}", **found)
+            if not searching:
+                start, end = (box.x - 0.07, box.top[1]), (before.x + 0.07, box.top[1])
+                c.arc(start, end, 0.2, ATTENTION, 1.4)
+    c.arc(boxes[4].top, boxes[1].top, 0.36, ATTENTION, 1.4)
+    c.text(3.95, y - 0.33, "who follows A?", color=ATTENTION)
+    c.text(6.75, y, "predicts", color=SLATE)
+    c.token(7.45, y, "B", HEAD)
     caption = "A schematic of induction. Each arrow runs from a query to the key that it reads."
     alt = "In A B C D A, each token notes the one before. The last A reads B, whose note says A."
-    return Picture(figure, caption, alt)
+    return Picture(c.figure, caption, alt)
 
 
 @styled
 def rotary_pairs() -> Picture:
     """Draw which of eight features turn together, in the two layouts of rotary positions."""
-    figure = Figure(figsize=(8, 1.75))
-    layouts = {
-        "adjacent pairs (lesson 6.3)": [(i, i + 1) for i in range(0, 8, 2)],
-        "split halves (SmolLM2)": [(i, i + 4) for i in range(4)],
-    }
-    for ax, (title, pairs) in zip(figure.subplots(1, 2), layouts.items(), strict=True):
-        for number, (a, b) in enumerate(pairs):
-            _arc(ax, a, b, 0.25, -0.7 if b == a + 1 else -0.32, "-")
-            for feature, role in ((a, "a"), (b, "b")):
-                _box(ax, feature, 0, str(feature), EMBEDDING)
-                ax.text(feature, -0.5, role + "₀₁₂₃"[number], **_CENTRED)
-        ax.set(title=title, xlim=(-0.9, 7.9), ylim=(-0.75, 1.05))
-        ax.axis("off")
+    c = Canvas(8, 1.65)
+    for left, title, pairs, rise in [
+        (0.4, "adjacent pairs (lesson 6.3)", [(i, i + 1) for i in range(0, 8, 2)], 0.18),
+        (4.4, "split halves (SmolLM2)", [(i, i + 4) for i in range(4)], 0.4),
+    ]:
+        c.title(left + 1.575, 0.2, title)
+        for number, pair in enumerate(pairs):
+            a, b = (
+                c.token(left + 0.45 * feature, 1.05, str(feature), EMBEDDING) for feature in pair
+            )
+            c.arc(a.top, b.top, rise, ATTENTION, 1.4, "-")
+            for box, role in ((a, "a"), (b, "b")):
+                c.text(box.x, 1.4, role + "₀₁₂₃"[number], 10)
     caption = "Eight features of one head. Each arc joins a pair (a, b) that turns together."
     alt = "On the left, features 0 and 1 are a pair, then 2 and 3. On the right, 0 and 4, 1 and 5."
-    return Picture(figure, caption, alt)
+    return Picture(c.figure, caption, alt)
 
 
 def _shade(ax: Axes, values: Tensor, colours: Colormap, **placing: Any) -> AxesImage:
     ax.tick_params(length=0)
-    ax.spines[:].set(visible=True, color="#cccccc")
+    ax.spines[:].set(visible=True, color=RULE)
     return ax.imshow(values.numpy(force=True), colours, vmin=0, vmax=1, **placing)
 
 
@@ -92,7 +90,7 @@ def head_scores(panels: Mapping[str, Tensor], caption: str) -> Picture:
     figure = Figure(figsize=(4.0 * len(panels) + 0.8, 4.1))
     axes = figure.subplots(1, len(panels), squeeze=False)[0]
     for ax, (title, scores) in zip(axes, panels.items(), strict=True):
-        image = _shade(ax, scores, _BLUES)
+        image = _shade(ax, scores, WEIGHTS)
         layers, heads = map(range, scores.shape)
         ax.set(title=title, xlabel="head", ylabel="layer", xticks=heads, yticks=layers)
         for (layer, head), score in np.ndenumerate(scores.numpy(force=True)):
@@ -136,16 +134,19 @@ def lens_grid(
     probabilities: Tensor, ids: Sequence[int], spell: Callable[[int], str], caption: str
 ) -> Picture:
     """Write the likeliest token of (depths, time, vocabulary) above each of the tokens read."""
+    if len(ids) > _LENS_COLUMNS:
+        caption += f" There is room for the last {_LENS_COLUMNS} of the {len(ids):,} tokens."
+        probabilities, ids = probabilities[:, -_LENS_COLUMNS:], ids[-_LENS_COLUMNS:]
     best, guesses = probabilities.detach().cpu().max(dim=-1)
     figure = Figure(figsize=(9, 0.27 * max(len(best), 8) + 0.8))
     ax = figure.subplots()
     image = _shade(ax, best, _REDS, aspect="auto", origin="lower")
-    room = max(110 // len(ids), 3)  # letters to a column
+    room = 110 // len(ids)  # letters to a column
     for (depth, place), guess in np.ndenumerate(guesses.numpy()):
-        word = visible(spell(int(guess)))
-        word = word if len(word) <= room else word[: room - 1] + "…"
+        word = visible(shortened(spell(int(guess)), room))
         ax.text(place, depth, word, size=8, in_layout=False, **_CENTRED)
-    ax.set_xticks(range(len(ids)), [visible(spell(i)) for i in ids], weight="bold", size=9)
+    read = [visible(shortened(spell(i), room - 1)) for i in ids]
+    ax.set_xticks(range(len(ids)), read, weight="bold", size=9)
     ax.set(xlabel="token read", ylabel="blocks run", yticks=range(len(best)))
     figure.colorbar(image, label="probability of the guess", shrink=0.7, aspect=25, pad=0.02)
     alt = (
@@ -174,9 +175,10 @@ def sense_lines(senses: Mapping[str, tuple[Sequence[str], Tensor]], caption: str
     heights = np.linspace(low, high, len(ends) + 2)[1:-1]
     for height, (y, sentence, colour) in zip(heights, sorted(ends), strict=True):
         margin.plot([0, 0.12], [y, height], color=colour, linewidth=0.5)
-        margin.text(0.135, height, sentence, color=colour, size=8.5, va="center", clip_on=True)
+        label = shortened(" ".join(sentence.split()), 48)
+        margin.text(0.135, height, label, color=colour, size=8.5, va="center", clip_on=True)
     margin.set_xlim(0, 1)
     margin.axis("off")
-    figure.set_layout_engine("constrained", w_pad=0.01, wspace=0)
+    figure.set_layout_engine("constrained", w_pad=0.01, wspace=0, rect=(0.01, 0, 0.99, 1))
     alt = f"A line for each sentence, by depth: above 0 it is nearer {first}, below it {second}."
     return Picture(figure, caption, alt)

@@ -2,18 +2,25 @@
 
 import html
 import io
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec
 
-import matplotlib as mpl
 import matplotlib.style
 from IPython.display import display
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 from PIL import Image
+
+Point = tuple[float, float]
 
 # Okabe and Ito's palette, whose colours stay distinct under colour blindness.
 EMBEDDING = "#009E73"
@@ -22,7 +29,10 @@ FEED_FORWARD = "#E69F00"
 NORM = "#CC79A7"
 HEAD = "#D55E00"
 INK = "#222222"
+SLATE = "#555555"  # quieter than INK, and still dark enough for small print
 MUTED = "#767676"
+RULE = "#cccccc"
+FAINT = "#e4e4e4"
 PART_COLOURS = {
     "embedding": EMBEDDING,
     "attention": ATTENTION,
@@ -31,6 +41,8 @@ PART_COLOURS = {
     "head": HEAD,
 }
 SERIES = (ATTENTION, HEAD, EMBEDDING, NORM, FEED_FORWARD, INK)
+WEIGHTS = LinearSegmentedColormap.from_list("weights", ["white", ATTENTION], N=48)
+SIGNED = LinearSegmentedColormap.from_list("signed", [HEAD, "white", ATTENTION], N=49)
 
 _DPI = 150
 _STYLE: Any = {
@@ -44,8 +56,22 @@ _STYLE: Any = {
     "axes.prop_cycle": cycler(color=SERIES),
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    # In a dark theme, a label at the edge of the white would look cut off.
+    "figure.constrained_layout.w_pad": 0.09,
+    "figure.constrained_layout.h_pad": 0.07,
 }
 _FOR_SCREEN_READERS = "position:absolute;width:1px;height:1px;overflow:hidden"
+# Matplotlib's settings are global, and JupyterLab may redraw a widget in a thread of its own.
+_DRAWING = threading.RLock()
+
+
+@contextmanager
+def course_style() -> Iterator[None]:
+    """Put the course's matplotlib settings in force, and afterwards the learner's own again."""
+    with _DRAWING, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The caption says which letters the font lacks.
+        warnings.filterwarnings("ignore", "Glyph |Matplotlib currently does not support")
+        yield
 
 
 @dataclass
@@ -64,7 +90,7 @@ class Picture:
     def png(self) -> bytes:
         """Render on white, which reads the same in a light and a dark theme."""
         raw, small = io.BytesIO(), io.BytesIO()
-        with mpl.style.context(["default", _STYLE]):
+        with course_style():
             self.figure.savefig(raw, format="png", dpi=_DPI, facecolor="white")
         # A palette makes the file a third of the size, which keeps notebooks small.
         image = Image.open(raw).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
@@ -75,16 +101,17 @@ class Picture:
         """Render in one pass and barely compress, for a picture that no notebook will store."""
         self.figure.set(dpi=_DPI, facecolor="white")
         canvas, file = FigureCanvasAgg(self.figure), io.BytesIO()
-        with mpl.style.context(["default", _STYLE]):
+        with course_style():
             pixels, size = canvas.print_to_buffer()
         Image.frombytes("RGBA", size, pixels).convert("RGB").save(file, "png", compress_level=1)
         return file.getvalue()
 
-    def bundle(self) -> dict[str, Any]:
-        """Return the arguments of `display` that show the image alone."""
-        metadata = {"image/png": {"width": self.width, "alt": self.alt}}
-        data = {"image/png": self.png(), "text/plain": self.alt}
-        return {"obj": data, "metadata": metadata, "raw": True}
+    def show_image(self, show: Callable[..., Any]) -> None:
+        """Pass the image alone to `display`, or to a function with the same arguments."""
+        # With a stated height, the page keeps the picture's place while it loads.
+        size = {"width": self.width, "height": round(self.figure.get_figheight() * 96)}
+        metadata = {"image/png": size | {"alt": self.alt}}
+        show({"image/png": self.png(), "text/plain": self.alt}, metadata=metadata, raw=True)
 
     def caption_html(self) -> str:
         """Return the caption. It carries the alternative text too, which JupyterLab drops."""
@@ -95,8 +122,7 @@ class Picture:
         )
 
     def _ipython_display_(self) -> None:
-        shown = self.bundle()
-        display(shown.pop("obj"), **shown)
+        self.show_image(display)
         display({"text/html": self.caption_html(), "text/plain": self.caption}, raw=True)
 
 
@@ -104,14 +130,47 @@ P = ParamSpec("P")
 
 
 def styled(draw: Callable[P, Picture]) -> Callable[P, Picture]:
-    """Draw in the course's style, without touching the learner's own matplotlib settings."""
+    """Draw in the course's style, and own up in the caption to letters that cannot be drawn."""
 
     @wraps(draw)
     def drawn(*args: P.args, **kwargs: P.kwargs) -> Picture:
-        with mpl.style.context(["default", _STYLE]):
-            return draw(*args, **kwargs)
+        with course_style():
+            picture = draw(*args, **kwargs)
+            labels = picture.figure.findobj(Text)
+            lacked = "".join(lacking(text.get_text(), text.get_fontproperties()) for text in labels)
+        picture.caption += apology(lacked)
+        return picture
 
     return drawn
+
+
+def lacking(words: str, font: FontProperties) -> str:
+    """Return the characters for which the font has no letter."""
+    face = get_font(findfont(font))
+    return "".join(c for c in words if c != "\n" and not face.get_char_index(ord(c)))
+
+
+def apology(lacked: str) -> str:
+    """Return what a caption adds about these characters, which the browser can usually show."""
+    names = [repr(character) for character in dict.fromkeys(lacked)]
+    listed = ", ".join(names[:20]) + (" and more" if names[20:] else "")
+    return f" A box stands for each letter that the font lacks: {listed}." if lacked else ""
+
+
+def tint(colour: str, strength: float = 0.16) -> str:
+    """Mix a colour with white: strength 0 is white, and 1 is the colour itself."""
+    red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
+    return to_hex((red, green, blue))
+
+
+def signed(number: float, places: int = 2) -> str:
+    """Write a number with a true minus sign, and zero without one."""
+    return f"{number:z,.{places}f}".replace("-", "−").replace("inf", "∞")
+
+
+def shortened(words: str, room: int) -> str:
+    """Cut a label to `room` characters, and mark the cut."""
+    return words if len(words) <= room else words[: room - 1] + "…"
 
 
 def visible(token: str) -> str:

@@ -3,12 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
-from utils.viz.style import ATTENTION, EMBEDDING, MUTED, Picture, styled, visible
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    MUTED,
+    Picture,
+    shortened,
+    styled,
+    tint,
+    visible,
+)
 
 Hypothesis = tuple[float, int, str]  # its score, its parent's place in the last beam, its token
+_MOST_STEPS = 8
 
 
 @styled
@@ -33,6 +42,9 @@ def padded_batches(panels: Mapping[str, Sequence[Sequence[int]]], caption: str) 
 @styled
 def beam_tree(steps: Sequence[Sequence[Hypothesis]], caption: str) -> Picture:
     """Draw the beam after each step, best at the top, and mark the path to the last leader."""
+    if len(steps) > _MOST_STEPS:
+        caption += f" There is room for the first {_MOST_STEPS} of the {len(steps):,} steps."
+        steps = steps[:_MOST_STEPS]
     beam = max(map(len, steps))
     figure = Figure(figsize=(9, 0.62 * beam + 0.7))
     ax = figure.subplots()
@@ -47,9 +59,8 @@ def beam_tree(steps: Sequence[Sequence[Hypothesis]], caption: str) -> Picture:
                 line: Any = {"color": colour, "linewidth": 2.2 if leads else 0.9}
                 ax.plot([column - 1, column - 0.68, column - 0.32, column],
                         [parent, parent, row, row], **line)  # fmt: skip
-            fill = [1 - 0.14 * leads * (1 - channel) for channel in to_rgba(colour)[:3]]
-            box = {"boxstyle": "round,pad=0.25", "fc": fill, "ec": colour}
-            label = f"{visible(token)}\n{score:.1f}"
+            box = {"boxstyle": "round,pad=0.25", "fc": tint(colour, 0.14 * leads), "ec": colour}
+            label = f"{visible(shortened(token, 13))}\n{score:.1f}"
             ax.text(column, row, label, ha="center", va="center", size=8.5, bbox=box)
     ax.set(xlabel="step", ylabel="rank", xlim=(-0.5, len(steps) + 0.5), ylim=(beam - 0.5, -0.5))
     ax.set_xticks(range(len(steps) + 1))

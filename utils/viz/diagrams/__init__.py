@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import matplotlib.style
-
 from utils.viz.diagrams.architecture import encoder_decoder, module_map, pipeline
 from utils.viz.diagrams.blocks import block_orders, norm_axes, residual_stream
 from utils.viz.diagrams.heads import attention_head, recurrence_and_attention, several_heads
 from utils.viz.diagrams.tokens import cache, embedding_lookup, teacher_forcing
+from utils.viz.style import course_style
 
 ALL = (
     pipeline,
@@ -29,7 +28,7 @@ def save_all(folder: str | Path) -> list[Path]:
     """Write each diagram to `folder` as NAME.png, at 300 dots an inch, and return the paths."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = [Path(folder, f"{draw.__name__}.png") for draw in ALL]
-    with matplotlib.style.context("default"):
+    with course_style():
         for draw, path in zip(ALL, paths, strict=True):
             draw().figure.savefig(path, dpi=300)
     return paths

@@ -6,25 +6,26 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, FancyBboxPatch, Rectangle
 from matplotlib.path import Path
 
-from utils.viz.style import HEAD, INK, MUTED, visible
+from utils.viz.style import (
+    EMBEDDING,
+    HEAD,
+    INK,
+    MUTED,
+    RULE,
+    SLATE,
+    Point,
+    tint,
+    visible,
+)
 
-Point = tuple[float, float]
 Fills = Sequence[Sequence[str]]
 
 CELL = 0.3  # the side of a token's cell, and the height of a box with one line of text
 THIN, THICK = 1.0, 2.2  # line widths, in points
-SLATE = "#555555"  # quieter than INK, and still dark enough for small print
-
-
-def tint(colour: str, strength: float = 0.16) -> str:
-    """Mix a colour with white: strength 0 is white, and 1 is the colour itself."""
-    red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
-    return to_hex((red, green, blue))
 
 
 def shades(values: np.ndarray, colour: str) -> list[list[str]]:
@@ -147,6 +148,18 @@ class Canvas:
             bar = Box(at, floor - height / 2, 0.75 * pitch, height)
             self._square(bar, facecolor=tint(HEAD, 0.75), linewidth=0)
 
+    def photograph(self, x: float, y: float, side: float, ink: np.ndarray, grid: int = 1) -> Box:
+        """Show values from 0 to 1 as dark on white, ruled into `grid` patches a side."""
+        box = Box(x, y, side, side)
+        left, top = box.corner
+        extent = left, left + side, top + side, top
+        self._axes.imshow(ink, "gray_r", vmin=0, vmax=1, extent=extent, aspect="auto")
+        for at in np.arange(1, grid) * side / grid:
+            self.line((left + at, top), (left + at, top + side), colour=EMBEDDING, width=0.6)
+            self.line((left, top + at), (left + side, top + at), colour=EMBEDDING, width=0.6)
+        self._square(box, fill=False, ec=RULE)
+        return box
+
     def operator(self, x: float, y: float, symbol: str = "+") -> Box:
         """Draw a sum or a product in a ring."""
         radius = 0.11
@@ -166,11 +179,19 @@ class Canvas:
         """Join the points with straight lines, and end in an arrowhead."""
         self._stroke(Path(points), "-|>", colour, width)
 
-    def arc(self, start: Point, end: Point, rise: float, colour: str, width: float = THIN) -> None:
-        """Draw an arrow that leaps `rise` above its two ends."""
+    def arc(
+        self,
+        start: Point,
+        end: Point,
+        rise: float,
+        colour: str,
+        width: float = THIN,
+        style: str = "-|>",
+    ) -> None:
+        """Draw an arrow, or with the style "-" a line, that leaps `rise` above its two ends."""
         control = (start[0] + end[0]) / 2, start[1] - 2 * rise
         path = Path([start, control, end], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
-        self._stroke(path, "-|>", colour, width)
+        self._stroke(path, style, colour, width)
 
     def chain(self, *boxes: Box) -> None:
         """Link boxes in a row from left to right, or in a column from the bottom up."""

@@ -5,8 +5,16 @@ from itertools import combinations, pairwise
 import torch
 
 from utils.attention import attention, causal_mask
-from utils.viz.diagrams.canvas import CELL, THICK, Box, Canvas, made_up, shades, tint
-from utils.viz.style import ATTENTION, INK, MUTED, Picture, styled
+from utils.viz.diagrams.canvas import CELL, THICK, Box, Canvas, made_up, shades
+from utils.viz.style import (
+    ATTENTION,
+    INK,
+    MUTED,
+    Picture,
+    signed,
+    styled,
+    tint,
+)
 
 
 @styled
@@ -66,10 +74,10 @@ def attention_head() -> Picture:
     scaled = scores / q.shape[-1] ** 0.5
 
     def matrix(
-        x: float, y: float, values: torch.Tensor, full: float, cell: float, form: str
+        x: float, y: float, values: torch.Tensor, full: float, cell: float, places: int
     ) -> Box:
         fills = shades(0.6 * (values / full).clamp(min=0).numpy(), ATTENTION)
-        labels = [[f"{n:{form}}".replace("-inf", "−∞") for n in row] for row in values.tolist()]
+        labels = [[signed(n, places) for n in row] for row in values.tolist()]
         for i, j in values.isinf().nonzero().tolist():
             fills[i][j] = tint(MUTED)
         return c.grid(x, y, fills, ATTENTION, cell, labels)
@@ -88,7 +96,7 @@ def attention_head() -> Picture:
     ):
         linear = c.box(1.55, y, 0.52, CELL, layer, ATTENTION)
         c.arrow(x.right, (1.1, x.y), (1.1, y), linear.left)
-        projected.append(matrix(2.36, y, values, 2.5, 0.18, ".0f"))
+        projected.append(matrix(2.36, y, values, 2.5, 0.18, 0))
         name(projected[-1], letter, shape)
         c.chain(linear, projected[-1])
     c.dot(1.1, x.y)
@@ -97,10 +105,10 @@ def attention_head() -> Picture:
     c.arrow(projected[0].right, (product.x, projected[0].y), product.top)
     c.arrow(projected[1].right, (product.x, projected[1].y), product.bottom)
     stages = [
-        matrix(3.8, 1.4, scores, 5, 0.33, ".0f"),
-        matrix(5.32, 1.4, scaled, 5, 0.33, ".1f"),
-        matrix(6.8, 1.4, scaled.masked_fill(~mask, -torch.inf), 5, 0.33, ".1f"),
-        matrix(8.38, 1.4, weights, 1, 0.33, ".2f"),
+        matrix(3.8, 1.4, scores, 5, 0.33, 0),
+        matrix(5.32, 1.4, scaled, 5, 0.33, 1),
+        matrix(6.8, 1.4, scaled.masked_fill(~mask, -torch.inf), 5, 0.33, 1),
+        matrix(8.38, 1.4, weights, 1, 0.33, 2),
     ]
     c.chain(product, *stages)
     names = "scores = Q @ Kᵀ", "scaled", "masked", "weights"
@@ -112,7 +120,7 @@ def attention_head() -> Picture:
 
     mix = c.operator(5.32, 3.35, "@")
     c.arrow(stages[-1].bottom, (8.38, 2.4), (mix.x, 2.4), mix.top)
-    result = matrix(6.8, 3.35, output, 2.5, 0.33, ".2f")
+    result = matrix(6.8, 3.35, output, 2.5, 0.33, 2)
     name(result, "output = weights @ V", "(queries, d_v)")
     c.chain(projected[2], mix, result)
     c.note(

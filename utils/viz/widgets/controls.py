@@ -1,9 +1,11 @@
-"""Controls and checks for widgets in which one token of a typed text is chosen."""
+"""Controls and checks for widgets that take a typed text."""
 
 from collections.abc import Callable, Sized
 from typing import Any
 
 from ipywidgets import IntSlider, Text, Textarea
+
+from utils.viz.explorer import Refusal
 
 
 def token_slider(
@@ -27,13 +29,22 @@ def token_slider(
     return slider
 
 
-def require_readable(text: str, symbols: str, context: int) -> None:
-    """Refuse a text that a model with these characters and this context cannot take."""
-    if not 1 <= len(text) <= context:
-        raise ValueError(
-            f"Type between 1 and {context} characters, which is the model's context: "
-            f"this text has {len(text):,}."
-        )
+def require_length(things: Sized, most: int, unit: str = "characters") -> None:
+    """Refuse a text that is empty, or longer than the model or the picture can take."""
+    if not 1 <= len(things) <= most:
+        raise Refusal(f"Type between 1 and {most} {unit}: this text has {len(things):,}.")
+
+
+def require_known(text: str, symbols: str) -> None:
+    """Refuse a text with characters that the model has never seen."""
     if unknown := sorted(set(text) - set(symbols)):
         listed = ", ".join(map(repr, unknown[:20]))
-        raise ValueError(f"The model's vocabulary has no {listed}: remove or replace them.")
+        raise Refusal(f"The model's vocabulary has no {listed}: remove or replace them.")
+
+
+def words_of(text: str, most: int) -> list[str]:
+    """Cut a text at its spaces, refusing what a picture has no room for."""
+    require_length(words := text.split(), most, "words")
+    if max(map(len, words)) > 12:
+        raise Refusal("There is room for 12 letters in a word: shorten the longest.")
+    return words

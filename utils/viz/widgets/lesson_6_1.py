@@ -9,12 +9,22 @@ from torch import Tensor, nn
 
 from utils.block import Block
 from utils.model import Config, DecoderOnly
-from utils.viz.diagrams.canvas import SLATE, tint
 from utils.viz.explorer import Explorer
-from utils.viz.style import ATTENTION, EMBEDDING, HEAD, INK, PART_COLOURS, Picture, visible
-from utils.viz.widgets.board import Board, signed, words_of
-from utils.viz.widgets.controls import require_readable, token_slider
-from utils.viz.widgets.sheet import FAINT, LEFT, RIGHT, Face
+from utils.viz.sheet import LEFT, RIGHT, Face, Sheet
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    FAINT,
+    HEAD,
+    INK,
+    PART_COLOURS,
+    SLATE,
+    Picture,
+    signed,
+    tint,
+    visible,
+)
+from utils.viz.widgets.controls import require_known, require_length, token_slider, words_of
 
 _HIDDEN = "#ececec"
 _CELL = 0.155  # the side of a square of a mask
@@ -34,7 +44,7 @@ def stages(model: Any, ids: Tensor) -> dict[str, Tensor]:
     finally:
         for hook in hooks:
             hook.remove()
-    outputs = {f"after block {n}": output for n, (_, output) in enumerate(passes, 1)}
+    outputs = {f"after block {n}": output for n, (_, output) in enumerate(passes)}
     return {"embedding": passes[0][0], **outputs, "logits": logits}
 
 
@@ -50,69 +60,70 @@ def follow_a_text(
 
     @torch.no_grad()
     def draw(text: str, position: int) -> Picture:
-        require_readable(text, symbols, trained.config.context)
+        require_length(text, trained.config.context)
+        require_known(text, symbols)
         ids, at = torch.tensor([encode(text, symbols)]), min(position, len(text) - 1)
-        board = Board(9, 5.9)
-        _draw_ids(board, text, ids[0].tolist(), at)
+        sheet = Sheet(9, 5.9)
+        _draw_ids(sheet, text, ids[0].tolist(), at)
         favourites = []
         for left, name, model in [(1.45, "Untrained", untrained), (5.3, "Trained", trained)]:
-            board.heading(left, 1.08, f"{name}: position {at}")
+            sheet.heading(left, 1.08, f"{name}: position {at}")
             for row, (stage, x) in enumerate(stages(model, ids).items()):
                 y = 1.38 + 0.47 * row
-                board.matrix(left, y - 0.1, 3.55, 0.2, x[0, at], limit=8)
+                sheet.matrix(left, y - 0.1, 3.55, 0.2, x[0, at], limit=8)
                 first = "  ".join(signed(value) for value in x[0, at, :7].tolist())
-                board.note(left, y + 0.2, f"{first}  …", LEFT)
+                sheet.note(left, y + 0.2, f"{first}  …", LEFT)
                 if model is untrained:
-                    _name_stage(board, y, stage, str(tuple(x.shape)))
+                    _name_stage(sheet, y, stage, str(tuple(x.shape)))
             p = predict(model, ids[:, : at + 1])[0]
-            _draw_bars(board, left, p, symbols, text[at + 1 : at + 2])
-            board.text(left + 3.55, 3.83, f"entropy {float(entropy(p)):.2f} nats", align=RIGHT)
+            _draw_bars(sheet, left, p, symbols, text[at + 1 : at + 2])
+            sheet.text(left + 3.55, 3.83, f"entropy {float(entropy(p)):.2f} nats", align=RIGHT)
             favourites.append(f"{name.lower()} {visible(symbols[int(p.argmax())])}")
-        _name_stage(board, 4.6, "probabilities", "the ten likeliest")
+        _name_stage(sheet, 4.6, "probabilities", "the ten likeliest")
         caption = (
             f"What follows “{visible(text[: at + 1])}”? Each strip is one vector, blue where "
             "positive and orange where negative, with its first numbers below. A black bar is the "
             "character that does come next. ␣ is a space and ↵ a line end."
         )
         alt = f"One position at each stage of two models. Likeliest next: {', '.join(favourites)}."
-        return board.picture(caption, alt)
+        return sheet.picture(caption, alt)
 
     text = Textarea("First Citizen:\nBefore we proceed", description="Text", rows=2)
     return Explorer(draw, text=text, position=token_slider("Position", len(text.value) - 1, text))
 
 
-def _name_stage(board: Board, y: float, name: str, detail: str) -> None:
-    board.text(1.3, y, name, 9.5, align=RIGHT)
-    board.note(1.3, y + 0.18, detail, RIGHT)
+def _name_stage(sheet: Sheet, y: float, name: str, detail: str) -> None:
+    sheet.text(1.3, y, name, 9.5, align=RIGHT)
+    sheet.note(1.3, y + 0.18, detail, RIGHT)
 
 
-def _draw_ids(board: Board, text: str, ids: list[int], at: int) -> None:
+def _draw_ids(sheet: Sheet, text: str, ids: list[int], at: int) -> None:
     pitch = min(0.26, 7.4 / len(text))
     fills = [tint(EMBEDDING, 0.2)] * at + [EMBEDDING] + ["#ffffff"] * (len(text) - at - 1)
-    board.text(1.3, 0.28, "text", 9.5, align=RIGHT)
-    board.characters(1.45, 0.28, pitch, text, fills)
-    _name_stage(board, 0.56, "ids", str((1, len(ids))))
+    sheet.text(1.3, 0.28, "text", 9.5, align=RIGHT)
+    sheet.characters(1.45, 0.28, pitch, text, fills)
+    _name_stage(sheet, 0.56, "ids", str((1, len(ids))))
     for i, number in enumerate(ids):
         lower = 0.14 * (i % 2) if pitch < 0.17 else 0  # two lines, when one would be crowded
         face: Face = "bold" if i == at else "plain"
-        board.text(1.45 + (i + 0.5) * pitch, 0.56 + lower, str(number), 8, face=face)
+        sheet.text(1.45 + (i + 0.5) * pitch, 0.56 + lower, str(number), 8, face=face)
 
 
-def _draw_bars(board: Board, left: float, p: Tensor, symbols: str, actual: str) -> None:
+def _draw_bars(sheet: Sheet, left: float, p: Tensor, symbols: str, actual: str) -> None:
     floor, full = 5.35, 1.4
     for level in (0.5, 1):
-        board.line([(left, floor - full * level), (left + 3.55, floor - full * level)], FAINT, 0.6)
-        board.note(left + 3.55, floor - full * level + 0.09, f"{level:g}", RIGHT)
-    board.line([(left, floor), (left + 3.55, floor)], width=0.8)
+        sheet.line([(left, floor - full * level), (left + 3.55, floor - full * level)], FAINT, 0.6)
+        sheet.note(left + 3.55, floor - full * level + 0.09, f"{level:g}", RIGHT)
+    sheet.line([(left, floor), (left + 3.55, floor)], width=0.8)
     for rank, i in enumerate(p.argsort(descending=True, stable=True)[:10].tolist()):
         x, height = left + 0.355 * (rank + 0.5), full * float(p[i])
-        board.box(x - 0.14, floor - height, 0.28, height, INK if symbols[i] == actual else HEAD)
-        board.note(x, floor - height - 0.09, f"{p[i]:.2f}")
-        board.text(x, floor + 0.14, visible(symbols[i]), 10, face="mono")
+        sheet.box(x - 0.14, floor - height, 0.28, height, INK if symbols[i] == actual else HEAD)
+        sheet.note(x, floor - height - 0.09, f"{p[i]:.2f}")
+        sheet.text(x, floor + 0.14, visible(symbols[i]), 10, face="mono")
     if actual:
         chance = float(p[symbols.index(actual)])
         words = f"In fact {visible(actual)} comes next, which was given {chance:.3f}."
-        board.note(left, floor + 0.39, words, LEFT)
+        sheet.note(left, floor + 0.39, words, LEFT)
 
 
 def hollow_model(width: int, depth: int, context: int, vocabulary: int) -> nn.Module:
@@ -143,21 +154,21 @@ def parameters(count: Callable[[nn.Module, str], int]) -> Explorer:
             "norm": f"{2 * depth + 1} norms × 2 × {d}",
             "head": f"{v} × ({d} + 1)",
         }
-        board = Board(9, 2.5)
-        board.heading(0.15, 0.22, f"{total:,} parameters")
-        board.note(8.85, 0.22, f"{4 * total / 1e6:,.1f} MB, at four bytes each", RIGHT)
+        sheet = Sheet(9, 2.5)
+        sheet.heading(0.15, 0.22, f"{total:,} parameters")
+        sheet.note(8.85, 0.22, f"{4 * total / 1e6:,.1f} MB, at four bytes each", RIGHT)
         for row, (part, number) in enumerate(counts.items()):
             y, share = 0.68 + 0.38 * row, number / total
-            board.text(1.1, y, part, 9.5, align=RIGHT)
-            board.box(1.2, y - 0.13, 3, 0.26, "#f4f4f4")
-            board.box(1.2, y - 0.13, 3 * share, 0.26, PART_COLOURS[part])
-            board.text(4.75, y, f"{share:.1%}", 9.5, align=RIGHT)
-            board.text(5.95, y, f"{number:,}", 9.5, align=RIGHT)
-            board.text(6.02, y, f"= {sums[part]}", 8.5, SLATE, LEFT)
+            sheet.text(1.1, y, part, 9.5, align=RIGHT)
+            sheet.box(1.2, y - 0.13, 3, 0.26, "#f4f4f4")
+            sheet.box(1.2, y - 0.13, 3 * share, 0.26, PART_COLOURS[part])
+            sheet.text(4.75, y, f"{share:.1%}", 9.5, align=RIGHT)
+            sheet.text(5.95, y, f"{number:,}", 9.5, align=RIGHT)
+            sheet.text(6.02, y, f"= {sums[part]}", 8.5, SLATE, LEFT)
         largest = max(counts, key=counts.__getitem__)
         caption = f"Each part's share of the parameters. The largest here is {largest}."
         listed = ", ".join(f"{part} {number:,}" for part, number in counts.items())
-        return board.picture(caption, f"Bar chart of parameters: {listed}.")
+        return sheet.picture(caption, f"Bar chart of parameters: {listed}.")
 
     def choice(description: str, value: int, options: list[int]) -> SelectionSlider:
         labelled = [(f"{option:,}", option) for option in options]
@@ -180,36 +191,36 @@ def families(causal_mask: Callable[[int], Tensor]) -> Explorer:
         n, m = len(source), len(target)
         at, target_at = min(word, n - 1), min(word, m - 1)
         everything = torch.ones(max(n, m), n, dtype=torch.bool)
-        board, seen = Board(9, 5.35), []
+        sheet, seen = Sheet(9, 5.35), []
         for top, title, mask in [
             (0.2, "Encoder (BERT)", everything[:n]),
             (1.85, "Decoder (GPT)", causal_mask(n)),
         ]:
-            board.heading(0.15, top, title)
-            _draw_mask(board, 1.2, top + 0.22, mask, at, source)
-            _draw_looks(board, top + 0.85, source, mask[at], at)
+            sheet.heading(0.15, top, title)
+            _draw_mask(sheet, 1.2, top + 0.22, mask, at, source)
+            _draw_looks(sheet, top + 0.85, source, mask[at], at)
             seen.append(f"“{source[at]}” sees {int(mask[at].sum())} of {n} words")
-            board.note(4.0, top + 1.17, seen[-1], LEFT)
+            sheet.note(4.0, top + 1.17, seen[-1], LEFT)
 
         own, top = causal_mask(m), 3.5
-        board.heading(0.15, top, "Encoder-decoder (T5)")
-        _draw_mask(board, 1.2, top + 0.22, own, target_at, target)
-        _draw_mask(board, 2.6, top + 0.22, everything[:m], target_at, [])
+        sheet.heading(0.15, top, "Encoder-decoder (T5)")
+        _draw_mask(sheet, 1.2, top + 0.22, own, target_at, target)
+        _draw_mask(sheet, 2.6, top + 0.22, everything[:m], target_at, [])
         for left, name in [(1.2, "its own words"), (2.6, "the source")]:
-            board.note(left, top + 0.34 + _CELL * m, name, LEFT)
-        x = _draw_looks(board, top + 0.6, target, own[target_at], target_at)
-        for end in board.chips(4.0, top + 1.3, 4.85, source, [tint(ATTENTION, 0.3)] * n):
-            board.line([(x, top + 0.73), (end, top + 1.17)], ATTENTION, 1.2)
+            sheet.note(left, top + 0.34 + _CELL * m, name, LEFT)
+        x = _draw_looks(sheet, top + 0.6, target, own[target_at], target_at)
+        for end, _ in sheet.chips(4.0, top + 1.3, 4.85, source, [tint(ATTENTION, 0.3)] * n):
+            sheet.line([(x, top + 0.73), (end, top + 1.17)], ATTENTION, 1.2)
         seen.append(
             f"“{target[target_at]}” sees {int(own[target_at].sum())} of {m} words, "
             "and all of the source"
         )
-        board.note(4.0, top + 1.62, seen[-1], LEFT)
+        sheet.note(4.0, top + 1.62, seen[-1], LEFT)
         caption = (
             "On the left are the masks: a square is filled if its row's word may look at its "
             "column's. On the right, the chosen row is drawn out."
         )
-        return board.picture(caption, f"The three families, in order: {'; '.join(seen)}.")
+        return sheet.picture(caption, f"The three families, in order: {'; '.join(seen)}.")
 
     text = Text("the old king is dead at last", description="Text")
     translation = Text("le vieux roi est enfin mort", description="Translation")
@@ -218,22 +229,22 @@ def families(causal_mask: Callable[[int], Tensor]) -> Explorer:
 
 
 def _draw_mask(
-    board: Board, left: float, top: float, mask: Tensor, at: int, words: list[str]
+    sheet: Sheet, left: float, top: float, mask: Tensor, at: int, words: list[str]
 ) -> None:
     """Draw a mask with row `at` picked out."""
     for i, row in enumerate(mask.tolist()):
         for j, allowed in enumerate(row):
             fill = tint(ATTENTION, 1 if i == at else 0.35) if allowed else _HIDDEN
-            board.box(left + j * _CELL, top + i * _CELL, _CELL, _CELL, fill, "white")
+            sheet.box(left + j * _CELL, top + i * _CELL, _CELL, _CELL, fill, "white")
     for i, word in enumerate(words):
-        board.row_label(left - 0.06, top + (i + 0.5) * _CELL, word, 8, bold=i == at)
+        sheet.row_label(left - 0.06, top + (i + 0.5) * _CELL, word, 8, bold=i == at)
 
 
-def _draw_looks(board: Board, y: float, words: list[str], allowed: Tensor, at: int) -> float:
+def _draw_looks(sheet: Sheet, y: float, words: list[str], allowed: Tensor, at: int) -> float:
     """Draw an arc from word `at` to each that it may see, and return where that word stands."""
     fills = [tint(ATTENTION, 0.3) if seen else _HIDDEN for seen in allowed]
     fills[at] = ATTENTION
-    centres = board.chips(4.0, y, 4.85, words, fills)
+    centres = [x for x, _ in sheet.chips(4.0, y, 4.85, words, fills)]
     for i in allowed.nonzero().flatten().tolist():
-        board.arc((centres[at], y - 0.13), centres[i], 0.5, ATTENTION, 1.2)
+        sheet.arc((centres[at], y - 0.13), centres[i], 0.5, ATTENTION, 1.2)
     return centres[at]

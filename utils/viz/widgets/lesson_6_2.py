@@ -9,11 +9,23 @@ from ipywidgets import IntSlider, SelectionSlider, Text
 from torch import Tensor
 
 from utils.tokenizers import BPETokenizer, Pair
-from utils.viz.diagrams.canvas import tint
 from utils.viz.explorer import Explorer
-from utils.viz.style import ATTENTION, EMBEDDING, FEED_FORWARD, HEAD, INK, NORM, Picture, visible
-from utils.viz.widgets.board import RULE, Board, signed
-from utils.viz.widgets.sheet import LEFT, RIGHT, Graph
+from utils.viz.sheet import LEFT, RIGHT, Graph, Sheet
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    FEED_FORWARD,
+    HEAD,
+    INK,
+    NORM,
+    RULE,
+    Picture,
+    Point,
+    signed,
+    tint,
+    visible,
+)
+from utils.viz.widgets.controls import require_length
 
 _LONGEST = 200  # characters
 _FILLS = [f"background:{colour}40" for colour in (EMBEDDING, FEED_FORWARD, ATTENTION, NORM)]
@@ -43,10 +55,7 @@ def three_ways(
         return [kept[i] for i in encode(text, table)]
 
     def draw(text: str, merges: int) -> str:
-        if not 1 <= len(text) <= _LONGEST:
-            raise ValueError(
-                f"Type between 1 and {_LONGEST} characters: this text has {len(text):,}."
-            )
+        require_length(text, _LONGEST)
         ids = bpe_ids(text, merges)
         chips = [_chip(_spell(pieces[i]), _FILLS[n % 4], str(i)) for n, i in enumerate(ids)]
         rows = [
@@ -117,32 +126,32 @@ def clocks(sinusoids: Callable[[int, int], Tensor]) -> Explorer:
 
     def draw(position: int, distance: int, width: int) -> Picture:
         table, other = table_of(width), position + distance
-        board = Board(9, 5.1)
-        board.heading(0.15, 0.2, "The two rows of the table")
+        sheet = Sheet(9, 5.1)
+        sheet.heading(0.15, 0.2, "The two rows of the table")
         for y, row, colour in [(0.52, position, INK), (0.8, other, EMBEDDING)]:
-            board.text(1.3, y, f"position {row}", 9.5, colour, RIGHT, "bold")
-            board.matrix(1.4, y - 0.11, 7.4, 0.22, table[row], limit=1)
-        _draw_hands(board, table[position], table[other])
+            sheet.text(1.3, y, f"position {row}", 9.5, colour, RIGHT, "bold")
+            sheet.matrix(1.4, y - 0.11, 7.4, 0.22, table[row], limit=1)
+        _draw_hands(sheet, table[position], table[other])
 
         product = float(table[position] @ table[other])
-        board.heading(0.15, 2.95, f"Summed over every hand: {signed(product)}")
-        board.key(
+        sheet.heading(0.15, 2.95, f"Summed over every hand: {signed(product)}")
+        sheet.key(
             5.2, 2.95, {"from position 0": (RULE, 5), f"from position {position}": (INK, 1.3)}
         )
         from_zero, from_here = ((table[p : p + 64] @ table[p]).tolist() for p in (0, position))
-        graph = Graph(board, 1.4, 3.25, 7.4, 1.35, (0, 63), (min(0, *from_zero), width // 2))
+        graph = Graph(sheet, 1.4, 3.25, 7.4, 1.35, (0, 63), (min(0, *from_zero), width // 2))
         ticks = (0, width // 4, width // 2)
         graph.axes("distance", range(0, 64, 10), {tick: signed(tick, 0) for tick in ticks})
-        board.text(0.15, 3.92, "dot product", align=LEFT)
+        sheet.text(0.15, 3.92, "dot product", align=LEFT)
         graph.curve(range(64), from_zero, RULE, 5)
         graph.curve(range(64), from_here, INK, 1.3)
-        board.dot(*graph.at(distance, product), EMBEDDING, 0.06)
+        sheet.dot(*graph.at(distance, product), EMBEDDING, 0.06)
         caption = (
             "Each clock is a pair of columns, with the sine across and the cosine up. It shows one "
             "hand at both positions, and the shaded angle is how far that hand has turned."
         )
         alt = f"Positions {position} and {other} as clocks, and their dot product by distance."
-        return board.picture(caption, alt)
+        return sheet.picture(caption, alt)
 
     return Explorer(
         draw,
@@ -152,14 +161,14 @@ def clocks(sinusoids: Callable[[int, int], Tensor]) -> Explorer:
     )
 
 
-def _draw_hands(board: Board, first: Tensor, second: Tensor) -> None:
+def _draw_hands(sheet: Sheet, first: Tensor, second: Tensor) -> None:
     hands = len(first) // 2
     shown = range(0, hands, max(1, hands // 8))
-    board.heading(0.15, 1.22, f"The same rows as clocks: {len(shown)} of the {hands} hands")
-    board.text(1.3, 2.52, "cos of the angle", align=RIGHT)
+    sheet.heading(0.15, 1.22, f"The same rows as clocks: {len(shown)} of the {hands} hands")
+    sheet.text(1.3, 2.52, "cos of the angle", align=RIGHT)
     radius, y = 0.36, 1.82
 
-    def rim(x: float, start: float, turn: float) -> list[tuple[float, float]]:
+    def rim(x: float, start: float, turn: float) -> list[Point]:
         angles = start + np.linspace(0, turn, 48)
         return list(zip(x + radius * np.sin(angles), y - radius * np.cos(angles), strict=True))
 
@@ -168,10 +177,10 @@ def _draw_hands(board: Board, first: Tensor, second: Tensor) -> None:
         a, b = first[2 * i : 2 * i + 2], second[2 * i : 2 * i + 2]
         start, end = (float(np.arctan2(*pair.tolist())) for pair in (a, b))
         between = rim(x, start, (end - start + np.pi) % (2 * np.pi) - np.pi)
-        board.line(rim(x, 0, 2 * np.pi), RULE)
-        board.line(between, tint(EMBEDDING, 0.4), 4)
-        board.line([(x, y), between[-1]], EMBEDDING, 2.6)
-        board.line([(x, y), between[0]], INK, 1.3)
-        board.dot(x, y, INK, 0.028)
-        board.note(x, 2.32, f"hand {i}")
-        board.text(x, 2.52, signed(float(a @ b)), 9.5)
+        sheet.line(rim(x, 0, 2 * np.pi), RULE)
+        sheet.line(between, tint(EMBEDDING, 0.4), 4)
+        sheet.line([(x, y), between[-1]], EMBEDDING, 2.6)
+        sheet.line([(x, y), between[0]], INK, 1.3)
+        sheet.dot(x, y, INK, 0.028)
+        sheet.note(x, 2.32, f"hand {i}")
+        sheet.text(x, 2.52, signed(float(a @ b)), 9.5)

@@ -10,10 +10,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from utils.viz.diagrams.canvas import tint
 from utils.viz.explorer import Explorer
-from utils.viz.style import ATTENTION, EMBEDDING, FEED_FORWARD, HEAD, INK, MUTED, Picture
-from utils.viz.widgets.sheet import LEFT, Graph, Sheet
+from utils.viz.sheet import LEFT, Graph, Sheet
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    FEED_FORWARD,
+    HEAD,
+    INK,
+    MUTED,
+    Picture,
+    signed,
+    tint,
+)
 
 Function = Callable[[Tensor], Tensor]
 
@@ -71,7 +80,7 @@ def explore_activations(network: Callable[..., nn.Module]) -> Explorer:
         unit = Graph(sheet, 0.4, 0.8, 3.6, 2.1, (-REACH, REACH), (-1.5, 3))
         sheet.heading(0.4, 0.18, "One unit")
         sheet.key(0.4, 0.63, {"output": (FEED_FORWARD, 2.4), "slope": (ATTENTION, 1.2)})
-        unit.axes("the unit's input, z", ticks, {y: _signed(y, 0) for y in range(-1, 4)})
+        unit.axes("the unit's input, z", ticks, {y: signed(y, 0) for y in range(-1, 4)})
         unit.curve([z, z], unit.y_range, _PALE, 0.8)
         curves = value_and_slope(function, x)
         value, slope = (y.item() for y in value_and_slope(function, x.new_tensor(z)))
@@ -80,7 +89,7 @@ def explore_activations(network: Callable[..., nn.Module]) -> Explorer:
         ):
             unit.curve(xs, ys.tolist(), colour, width)
             unit.dot(z, at_z, colour, 0.05)
-        reading = f"at z = {_signed(z, 1)}: output {_signed(value, 3)}, slope {_signed(slope, 3)}"
+        reading = f"at z = {signed(z, 1)}: output {signed(value, 3)}, slope {signed(slope, 3)}"
         sheet.text(0.4, 0.4, reading, align=LEFT)
 
         # Measured between the points of the fit, which shares only the two ends.
@@ -90,7 +99,7 @@ def explore_activations(network: Callable[..., nn.Module]) -> Explorer:
         sheet.heading(4.8, 0.18, f"A network of widths 1 → {units} → 1")
         sheet.text(4.8, 0.4, f"misses the wave by {error:.3f} (root mean square)", align=LEFT)
         sheet.key(4.8, 0.63, {"its best fit": (FEED_FORWARD, 2.4), "the wave": (INK, 0.8)})
-        whole.axes("the network's input", ticks, {y: _signed(y, 0) for y in range(-2, 3)})
+        whole.axes("the network's input", ticks, {y: signed(y, 0) for y in range(-2, 3)})
         whole.curve(xs, drawn.tolist(), FEED_FORWARD, 2.4)
         whole.curve(xs, wave(x).tolist(), INK, 0.8)
         return sheet.picture(
@@ -191,7 +200,7 @@ def explore_depth(
         ]
         for column, (title, colour, values, others, end) in enumerate(panels):
             left, logarithmic = 0.55 + 2.98 * column, column < 2
-            spell = _magnitude if logarithmic else partial(_signed, decimals=2)
+            spell = _magnitude if logarithmic else signed
             reading = f"{spell(values[end])} at the {'top' if end else 'input'}"
             readings.append(f"{title}: {reading}.")
             sheet.heading(left, 0.18, title)
@@ -247,7 +256,3 @@ def _magnitude(number: float) -> str:
         return f"{number:.2f}"
     digits, power = f"{number:.1e}".split("e")
     return f"{digits} × 10{str(int(power)).translate(_RAISED)}"
-
-
-def _signed(number: float, decimals: int) -> str:
-    return f"{number:z.{decimals}f}".replace("-", "−")

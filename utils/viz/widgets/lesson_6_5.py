@@ -1,7 +1,7 @@
 """Lesson 6.5's widgets: each layer's guess, and a translation one token at a time."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,20 +10,27 @@ from typing import Any
 import ipywidgets
 import torch
 from jaxtyping import Float
-from matplotlib.colors import to_rgba
 from torch import Tensor
 
 from utils.attention import causal_mask
 from utils.tokenizers import BPETokenizer, CharTokenizer
 from utils.translation import source_ids
-from utils.viz.diagrams.canvas import SLATE, tint
-from utils.viz.explorer import Explorer
-from utils.viz.style import ATTENTION, EMBEDDING, HEAD, INK, MUTED, Picture, visible
-from utils.viz.widgets.sheet import FAINT, LEFT, RIGHT, Sheet, text_width
+from utils.viz.explorer import Explorer, Refusal
+from utils.viz.sheet import LEFT, RIGHT, Sheet
+from utils.viz.style import (
+    ATTENTION,
+    EMBEDDING,
+    FAINT,
+    HEAD,
+    INK,
+    Picture,
+    tint,
+    visible,
+)
+from utils.viz.widgets.controls import require_known, require_length
 
 MOST_CHARACTERS = 32
 MOST_SOURCE_TOKENS, MOST_STEPS = 20, 26
-CANDIDATES = 5
 _LEFT, _ROOM = 1.15, 7.7  # where a row of tokens starts, and how long it may be, in inches
 
 
@@ -39,12 +46,12 @@ def guesses_by_layer(model: Any, ids: list[int]) -> Float[Tensor, "stages time v
 
 def explore_layers(model: Any, tokenizer: CharTokenizer) -> Explorer:
     """Show the next character as a decoder would guess it if it stopped after each layer."""
-    stages = ["embedding", *(f"block {i + 1}" for i in range(len(model.stack.blocks)))]
+    stages = ["embedding", *(f"block {i}" for i in range(len(model.stack.blocks)))]
     symbols = [visible(symbol) for symbol in tokenizer.symbols]
 
     def draw(text: str, position: int) -> Picture:
-        if not 1 <= len(text) <= MOST_CHARACTERS:
-            raise ValueError(f"Type from 1 to {MOST_CHARACTERS} characters: this is {len(text):,}.")
+        require_length(text, MOST_CHARACTERS)
+        require_known(text, tokenizer.symbols)
         ids, position = tokenizer.encode(text), min(position, len(text) - 1)
         chances = guesses_by_layer(model, ids)
         cell, floor = min(0.32, _ROOM / len(ids)), 0.75 + 0.32 * len(stages)
@@ -56,10 +63,11 @@ def explore_layers(model: Any, tokenizer: CharTokenizer) -> Explorer:
             sheet.text(_LEFT - 0.12, 0.56 + 0.32 * row, label, align=RIGHT)
         for column, token in enumerate(ids):
             left = _LEFT + column * cell
-            _cell(sheet, left, 0.4, cell, 0.32, symbols[token], EMBEDDING, 0.2)
+            sheet.cell(left, 0.56, cell, symbols[token], _shade(EMBEDDING, 0.2), height=0.32)
             for row, guess in enumerate(chances[:, column]):
                 top, best = 0.72 + 0.32 * row, int(guess.argmax())
-                _cell(sheet, left, top, cell, 0.32, symbols[best], HEAD, float(guess[best]))
+                fill = _shade(HEAD, float(guess[best]))
+                sheet.cell(left, top + 0.16, cell, symbols[best], fill, height=0.32)
                 if ids[column + 1 : column + 2] == [best]:
                     sheet.box(left + 0.04, top + 0.27, cell - 0.08, 0.025, INK)
         sheet.box(_LEFT + position * cell, 0.4, cell, floor - 0.43, edge=INK, line=1.4)
@@ -70,7 +78,7 @@ def explore_layers(model: Any, tokenizer: CharTokenizer) -> Explorer:
         for column, (stage, guess) in enumerate(zip(stages, chances[:, position], strict=True)):
             left = 0.15 + column * pitch
             sheet.text(left, floor + 0.56, stage, align=LEFT)
-            _candidates(sheet, left + 0.17, floor + 0.82, pitch - 0.9, guess, symbols.__getitem__)
+            sheet.likeliest(left + 0.17, floor + 0.82, pitch - 0.9, guess, symbols.__getitem__)
             if follows is not None:
                 truth = f"the correct {symbols[follows]} gets {guess[follows]:.3f}"
                 sheet.note(left, floor + 2.08, truth, LEFT)
@@ -110,9 +118,9 @@ def follow_translation(
     """Translate on the CPU, and record every step's probabilities and cross-attention."""
     source = source_ids(bpe, sentence)
     if len(source) == 1:
-        raise ValueError("Type an English sentence, such as “A cat sleeps on a red chair”.")
+        raise Refusal("Type an English sentence, such as “A cat sleeps on a red chair”.")
     if len(source) > MOST_SOURCE_TOKENS:
-        raise ValueError(
+        raise Refusal(
             f"This is {len(source):,} tokens, and the picture has room for {MOST_SOURCE_TOKENS}: "
             "try a shorter sentence."
         )
@@ -153,7 +161,7 @@ def explore_translation(
         found = follow(sentence)
         steps = len(found.chances)
         step = min(step, steps)
-        looks = found.looks[layer - 1, :, step - 1]
+        looks = found.looks[layer, :, step - 1]
         english, french = ([spell(i) for i in ids] for ids in (found.source, found.target))
         below = 0.8 + 0.21 * (len(looks) + 1)
         sheet = Sheet(9, below + 2.85)
@@ -162,32 +170,33 @@ def explore_translation(
         if "\ufffd" in "".join(english):
             sheet.note(8.85, 0.18, "\ufffd is one byte of a character with no token", RIGHT)
         sheet.text(_LEFT - 0.12, 0.55, "source", align=RIGHT)
-        columns = _token_row(sheet, 0.4, english, [EMBEDDING] * len(english), least=0.3)
-        rows = {f"head {i + 1}": weights for i, weights in enumerate(looks)}
+        read = tint(EMBEDDING, 0.3)
+        columns = sheet.chips(_LEFT, 0.55, _ROOM, english, [read] * len(english))
+        rows = {f"head {i}": weights for i, weights in enumerate(looks)}
         for row, (label, weights) in enumerate((rows | {"average": looks.mean(dim=0)}).items()):
-            top = 0.75 + 0.21 * row + 0.05 * (label == "average")
-            sheet.text(_LEFT - 0.12, top + 0.105, label, align=RIGHT)
-            for (left, width), weight in zip(columns, weights.tolist(), strict=True):
-                _cell(sheet, left, top, width, 0.21, f"{100 * weight:.0f}", ATTENTION, weight, 8)
+            y = 0.855 + 0.21 * row + 0.05 * (label == "average")
+            sheet.text(_LEFT - 0.12, y, label, align=RIGHT)
+            for (x, width), weight in zip(columns, weights.tolist(), strict=True):
+                percent, fill = f"{100 * weight:.0f}", _shade(ATTENTION, weight)
+                sheet.cell(x - width / 2, y, width, percent, fill, min(8, 38 * width), height=0.21)
 
-        colours = [EMBEDDING] * step + [HEAD] + [None] * (steps - step)
-        places = _token_row(sheet, below + 0.7, french, colours)
+        fills = [read] * step + [tint(HEAD, 0.3)] + [FAINT] * (steps - step)
+        query = sheet.chips(_LEFT, below + 0.85, _ROOM, french, fills)[step - 1][0], below + 0.7
         sheet.text(_LEFT - 0.12, below + 0.85, "target", align=RIGHT)
-        query = places[step - 1][0] + places[step - 1][1] / 2, below + 0.68
-        for (left, width), weight in zip(columns, looks.mean(dim=0).tolist(), strict=True):
-            shade = to_rgba(ATTENTION, min(1, 0.12 + 2 * weight))
-            sheet.line([(left + width / 2, below + 0.06), query], shade, 0.3 + 7 * weight)
+        for weight, (x, _) in sorted(zip(looks.mean(dim=0).tolist(), columns, strict=True)):
+            shade = tint(ATTENTION, min(1, 0.12 + 2 * weight))
+            sheet.line([(x, below + 0.06), query], shade, 0.3 + 7 * weight)
         sheet.dot(*query, ATTENTION, 0.05)
 
         sheet.heading(0.15, below + 1.32, f"The candidates at step {step} of {steps}")
-        _candidates(sheet, 1.55, below + 1.62, 2.6, found.chances[step - 1], spell)
+        sheet.likeliest(1.55, below + 1.62, 2.6, found.chances[step - 1], spell)
         legend = {
-            "written so far: the last of these is the query": (EMBEDDING, 7),
-            "picked at this step": (HEAD, 7),
-            "not written yet": (MUTED, 7),
+            "written so far: the last of these is the query": read,
+            "picked at this step": fills[step],
+            "not written yet": FAINT,
         }
-        for row, (label, (colour, width)) in enumerate(legend.items()):
-            sheet.key(5.5, below + 1.32 + 0.24 * row, {label: (tint(colour, 0.3), width)})
+        for row, (label, colour) in enumerate(legend.items()):
+            sheet.key(5.5, below + 1.32 + 0.24 * row, {label: (colour, 7)})
         whole = bpe.decode(i for i in found.target[1:] if i != bpe.end_id).strip()
         ending = "" if found.target[-1] == bpe.end_id else f" (stopped at {MOST_STEPS} tokens)"
         return sheet.picture(
@@ -206,47 +215,9 @@ def explore_translation(
             step.value, step.max = 1, steps
 
     sentence.observe(start_again, names="value")
-    layer = ipywidgets.IntSlider(layers, min=1, max=layers, description="layer")
+    layer = ipywidgets.IntSlider(layers - 1, max=layers - 1, description="layer")
     return Explorer(draw, sentence=sentence, step=step, layer=layer)
 
 
-def _cell(
-    sheet: Sheet,
-    left: float,
-    top: float,
-    width: float,
-    height: float,
-    label: str,
-    colour: str,
-    strength: float,
-    size: float = 10,
-) -> None:
-    sheet.box(left, top, width, height, tint(colour, 0.05 + 0.6 * strength), "white")
-    sheet.text(left + width / 2, top + height / 2, label, size, face="mono")
-
-
-def _token_row(
-    sheet: Sheet, top: float, tokens: list[str], colours: Sequence[str | None], least: float = 0
-) -> list[tuple[float, float]]:
-    """Draw tokens side by side, in smaller type if need be. Return each one's left and width."""
-    widths = [max(least, text_width(token, 10) + 0.1) for token in tokens]
-    scale, left, places = min(1, _ROOM / sum(widths)), _LEFT, []
-    for token, colour, width in zip(tokens, colours, (w * scale for w in widths), strict=True):
-        sheet.box(left, top, width, 0.3, tint(colour, 0.3) if colour else FAINT, "white")
-        sheet.text(left + width / 2, top + 0.15, token, 10 * scale, INK if colour else SLATE)
-        places.append((left, width))
-        left += width
-    return places
-
-
-def _candidates(
-    sheet: Sheet, left: float, top: float, room: float, chances: Tensor, spell: Callable[[int], str]
-) -> None:
-    """Draw the likeliest tokens as bars from `left`, on which `room` is a probability of 1."""
-    best = chances.topk(CANDIDATES)
-    for row, (chance, token) in enumerate(zip(*(part.tolist() for part in best), strict=True)):
-        y = top + 0.24 * row
-        sheet.text(left - 0.07, y, spell(token), align=RIGHT, face="mono")
-        sheet.box(left, y - 0.085, room, 0.17, tint(MUTED, 0.08))
-        sheet.box(left, y - 0.085, room * chance, 0.17, HEAD)
-        sheet.text(left + room + 0.06, y, f"{chance:.3f}", 8.5, align=LEFT)
+def _shade(colour: str, probability: float) -> str:
+    return tint(colour, 0.05 + 0.6 * probability)

@@ -14,15 +14,24 @@ from utils.cache import CachedDecoder
 from utils.generation import Scores, evaluating
 from utils.model import DecoderOnly
 from utils.tokenizers import CharTokenizer
-from utils.viz.diagrams.canvas import tint
-from utils.viz.explorer import Explorer
-from utils.viz.style import ATTENTION, HEAD, INK, MUTED, Picture, visible
-from utils.viz.widgets.sheet import LEFT, RIGHT, Sheet, text_width
+from utils.viz.explorer import Explorer, Refusal
+from utils.viz.sheet import LEFT, RIGHT, Sheet, text_width
+from utils.viz.style import (
+    ATTENTION,
+    HEAD,
+    INK,
+    MUTED,
+    Picture,
+    tint,
+    visible,
+)
+from utils.viz.widgets.controls import require_known
 
-LONGEST_PROMPT = 32
+LONGEST_PROMPT = 32  # which leaves room in the context to write
 SAMPLES, LENGTH = 5, 36  # in one batch, five samples take hardly longer than one
 SHOWN = 16  # the likeliest characters have a column each, and the rest share one
 UNLIKELY = 0.02
+_CUT = f" Only the last {LONGEST_PROMPT} characters of the prompt are read."
 _LEFT, _PITCH = 1.55, 0.425
 
 
@@ -59,7 +68,7 @@ def sample(
         for _ in range(length):
             logits.append(decoder(written[-1].to(device))[:, -1].cpu())
             if not logits[-1].isfinite().all():
-                raise ValueError(
+                raise Refusal(
                     "The model's logits are NaN or infinite: train it again at a lower rate."
                 )
             written.append(torch.multinomial(sampler.after_top_p(logits[-1]), 1, generator=random))
@@ -77,12 +86,9 @@ def explore_sampling(
     make_sampler = partial(Sampler, sampling_probabilities, top_p_filter)
 
     def draw(prompt: str, temperature: float, k: int, p: float, seed: int) -> Picture:
-        if len(prompt) > LONGEST_PROMPT:
-            raise ValueError(
-                f"The prompt has {len(prompt):,} characters: shorten it to {LONGEST_PROMPT}, "
-                "which leaves room in the context to write."
-            )
-        prompt, sampler = prompt or "\n", make_sampler(temperature, k, p)
+        require_known(prompt, tokenizer.symbols)
+        cut = _CUT if len(prompt) > LONGEST_PROMPT else ""
+        prompt, sampler = prompt[-LONGEST_PROMPT:] or "\n", make_sampler(temperature, k, p)
         written, logits = sample(model, tokenizer.encode(prompt), sampler, seed)
         sheet = Sheet(9, 3.95 + 0.23 * SAMPLES)
         sheet.heading(0.15, 0.18, f"The character after “{visible(prompt)}”")
@@ -105,7 +111,7 @@ def explore_sampling(
             sheet.text(start, y, line, size, INK, LEFT, "mono")
         return sheet.picture(
             "Each row of percentages is made from the one above. Every character of the texts "
-            "was drawn in the same way.",
+            f"was drawn in the same way.{cut}",
             f"Bars and a table of the next character's probabilities, of which {kept} are kept. "
             f"The first sample is: {tokenizer.decode(written[0])}",
         )

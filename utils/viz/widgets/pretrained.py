@@ -8,9 +8,14 @@ import torch
 from torch import Tensor
 
 from utils.viz.explorer import Explorer
-from utils.viz.style import HEAD, Picture, visible
-from utils.viz.widgets.board import Board
-from utils.viz.widgets.sheet import FAINT, LEFT, RIGHT
+from utils.viz.sheet import LEFT, RIGHT, Sheet
+from utils.viz.style import (
+    FAINT,
+    HEAD,
+    Picture,
+    shortened,
+    visible,
+)
 
 MOST_TOKENS = 24  # more labels than this would overlap
 
@@ -47,42 +52,42 @@ def head_explorer(
     return Explorer(
         draw,
         text=ipywidgets.Dropdown(options=list(seen), description="text"),
-        layer=ipywidgets.IntSlider(layer, min=0, max=layers - 1, description="layer"),
-        head=ipywidgets.IntSlider(head, min=0, max=heads - 1, description="head"),
+        layer=ipywidgets.IntSlider(layer, max=layers - 1, description="layer"),
+        head=ipywidgets.IntSlider(head, max=heads - 1, description="head"),
     )
 
 
 def _one_head(
     tokens: list[str], weights: Tensor, scores: Mapping[str, Tensor], layer: int, head: int
 ) -> Picture:
-    board = Board(8.2, 5.1)
+    sheet = Sheet(8.2, 5.1)
     left, top, side = 1.15, 0.8, 4.0
     pitch = side / len(tokens)
-    board.heading(0.1, 0.15, f"Layer {layer}, head {head}")
-    board.note(left - 0.08, top - 0.36, "looks (query)", RIGHT)
-    board.note(left, top - 0.36, "looked at (key)", LEFT)
-    board.matrix(left, top, side, side, weights, 1)
+    sheet.heading(0.1, 0.15, f"Layer {layer}, head {head}")
+    sheet.note(left - 0.08, top - 0.36, "looks (query)", RIGHT)
+    sheet.note(left, top - 0.36, "looked at (key)", LEFT)
+    sheet.matrix(left, top, side, side, weights, 1)
     # The causal mask leaves the upper triangle empty, so each column is named at its own top.
-    board.box(left, top, side, side, edge="white", line=2)  # the frame would cross those names
+    sheet.box(left, top, side, side, edge="white", line=2)  # the frame would cross those names
     for place, token in enumerate(tokens):
-        label = visible(token if len(token) <= 10 else token[:9] + "…")
+        label = visible(shortened(token, 10))
         x, y = left + place * pitch, top + place * pitch
-        board.row_label(left - 0.08, y + pitch / 2, label, 8.5)
-        board.box(x, y, pitch, top + side - y, edge=FAINT, line=0.5)
-        board.text(x + 0.03, y - 0.09, label, 8.5, align=LEFT)
+        sheet.row_label(left - 0.08, y + pitch / 2, label, 8.5)
+        sheet.box(x, y, pitch, top + side - y, edge=FAINT, line=0.5)
+        sheet.text(x + 0.03, y - 0.09, label, 8.5, align=LEFT)
 
     for top, (title, grid) in zip((0.8, 3.15), scores.items(), strict=True):
         left, side = 6.35, 1.65
         height, width = (side / count for count in grid.shape)
-        board.text(left + side, top - 0.15, f"{title}: {grid[layer, head]:.2f}", align=RIGHT)
-        board.matrix(left, top, side, side, grid, 1)
+        sheet.text(left + side, top - 0.15, f"{title}: {grid[layer, head]:.2f}", align=RIGHT)
+        sheet.matrix(left, top, side, side, grid, 1)
         x, y = left + head * width, top + layer * height
-        board.box(x, y, width, height, edge=HEAD, line=2)
-        board.note(left - 0.06, y + height / 2, f"layer {layer}", RIGHT)
-        board.note(x + width / 2, top + side + 0.12, f"head {head}")
+        sheet.box(x, y, width, height, edge=HEAD, line=2)
+        sheet.note(left - 0.06, y + height / 2, f"layer {layer}", RIGHT)
+        sheet.note(x + width / 2, top + side + 0.12, f"head {head}")
     caption = (
         "One head's weights, from 0 (white) to 1 (dark blue). Each column is named at its top, "
         "and ␣ is a space. On the right, the head's place among our scores on random tokens."
     )
     alt = f"The attention weights of layer {layer}, head {head}, on: {''.join(tokens)}"
-    return board.picture(caption, alt)
+    return sheet.picture(caption, alt)
