@@ -65,8 +65,10 @@ def test_the_options_that_are_supported(tmp_path, family, options):
 
 def test_bert_hides_its_padding(originals):
     ids = IDS * (torch.arange(16) < torch.tensor([[16], [9], [1]]))
-    expected = originals[1]["bert"](ids, attention_mask=ids != 0).logits
-    assert_close(load_pretrained(originals[0] / "bert")[0](ids), expected, 1e-4)
+    model, _ = load_pretrained(originals[0] / "bert")
+    assert_close(model(ids), originals[1]["bert"](ids, attention_mask=ids != 0).logits, 1e-4)
+    model(0 * ids).square().sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
 @pytest.mark.parametrize("family", DECODERS)
@@ -91,6 +93,26 @@ def test_the_cache_serves_a_decoder_and_greedy_text_is_that_of_transformers(orig
         prompts, attention_mask=torch.ones_like(prompts), max_new_tokens=12, pad_token_id=2
     )
     assert generate(model, prompts, 12, temperature=0).equal(expected)
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_past_the_context_a_decoder_reads_the_most_recent_tokens(originals, family):
+    (model, _), theirs, expected = load_pretrained(originals[0] / family), originals[1][family], IDS
+    for _ in range(4):
+        expected = torch.cat([expected, theirs(expected[:, -16:]).logits[:, -1:].argmax(-1)], dim=1)
+    for given in (16, 18):
+        assert generate(model, expected[:, :given], 20 - given, 0, end_ids=()).equal(expected)
+
+
+@pytest.mark.parametrize(("hooked", "heads_kept"), [(False, 2), (True, 6)])
+@torch.no_grad()
+def test_the_cache_keeps_a_groups_keys_and_values_once(originals, hooked, heads_kept):
+    model, _ = load_pretrained(originals[0] / "llama")
+    if hooked:  # which must see, and may change, every head's copy
+        model.stack.blocks[0].attention.value.register_forward_hook(lambda _, __, v: v.flip(-1))
+    decoder = CachedDecoder(model, 16)
+    assert_close(torch.cat([decoder(part) for part in IDS.split([15, 1], 1)], 1), model(IDS), 1e-4)
+    assert decoder._steps[0][1].kept.shape == (3, 2 * heads_kept, 16, 4)
 
 
 @torch.no_grad()

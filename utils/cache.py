@@ -5,31 +5,54 @@ weights, and with attention that remembers. shortcuts.py makes each step cheaper
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from utils.attention import Heads, Mask, MultiHeadAttention, Stream, fused_attention, merge_heads
+from utils.attention import Heads, Mask, MultiHeadAttention, Stream, merge_heads
 from utils.block import Block
 from utils.model import DecoderOnly, EncoderDecoder, Ids, Logits, Stack
 from utils.ngrams import NgramEmbedding
 from utils.positions import InputEmbedding
 from utils.shortcuts import Layer, direct, is_plain, lean, side_by_side
 
+Part = TypeVar("Part", bound=nn.Module)
+
+
+class GroupedProjection(nn.Module):
+    """Keys or values for a few groups, each repeated for all the heads of its group.
+
+    The cache keeps them unrepeated, which is what grouping is for.
+    """
+
+    def __init__(self, d_model: int, n_heads: int, n_groups: int, bias: bool) -> None:
+        super().__init__()
+        self.n_groups, self.heads_in_group = n_groups, n_heads // n_groups
+        self.shared = nn.Linear(d_model, d_model // self.heads_in_group, bias)
+
+    def forward(self, x: Stream) -> Stream:
+        groups = self.shared(x).unflatten(-1, (self.n_groups, -1))
+        return groups.repeat_interleave(self.heads_in_group, dim=-2).flatten(-2)
+
 
 class _CachedAttention:
     """Attention that projects each token's key and value once, and keeps them."""
 
-    kept: Float[Tensor, "batch 2 heads capacity d_head"]  # keys, then values
+    kept: Float[Tensor, "batch 2*groups capacity d_head"]  # keys, then values
 
     def __init__(self, attention: nn.Module, capacity: int) -> None:
-        assert isinstance(attention, MultiHeadAttention)
-        self.attention, self.output = attention, direct(attention.output)
-        self.project = side_by_side(attention.query, attention.key, attention.value)
-        self.capacity = capacity
-        self.length = 0
+        self.attention = attention = _reference(attention, MultiHeadAttention)
+        key: Any = attention.key
+        value: Any = attention.value
+        self.heads = self.groups = attention.n_heads
+        if all(is_plain(layer, GroupedProjection) for layer in (key, value)):
+            self.groups, key, value = key.n_groups, key.shared, value.shared
+        self.project = side_by_side(attention.query, key, value)
+        self.output = direct(attention.output)
+        self.capacity, self.length = capacity, 0
 
     def __call__(self, x: Stream, mask: Mask | None = None, memory: Stream | None = None) -> Stream:
         if memory is None:
@@ -37,24 +60,33 @@ class _CachedAttention:
         else:
             q = self.attention.queries(x)
             if not self.length:  # the memory never changes
-                self.kept = torch.stack(self.attention.keys_and_values(memory), dim=1)
+                self.kept = torch.cat(self.attention.keys_and_values(memory), dim=1)
                 self.length = memory.shape[1]
-        k, v = self.kept.narrow(3, 0, self.length).unbind(1)
-        return self.output(merge_heads(fused_attention(q, k, v, mask)))
+        k, v = self.kept.narrow(2, 0, self.length).chunk(2, dim=1)
+        read = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=self.groups < self.heads)
+        return self.output(merge_heads(read))
 
     def _remember(self, x: Stream) -> Heads:
         """Keep the new tokens' keys and values, and return their queries."""
-        (batch, new, _), start, heads = x.shape, self.length, self.attention.n_heads
-        qkv = self.project(x).view(batch, new, 3, heads, -1).permute(0, 2, 3, 1, 4)
+        (batch, new, _), start, heads, groups = x.shape, self.length, self.heads, self.groups
+        qkv = self.project(x).view(batch, new, heads + 2 * groups, -1).transpose(1, 2)
         if rotate := self.attention.rotate:
             positions = torch.arange(start, start + new, device=x.device)
-            qk = rotate(qkv[:, :2].flatten(0, 1), positions).unflatten(0, (batch, 2))
-            qkv = torch.cat([qk, qkv[:, 2:]], dim=1)
+            qkv = torch.cat([rotate(qkv[:, :-groups], positions), qkv[:, -groups:]], dim=1)
         if not start:
-            self.kept = qkv.new_empty(batch, 2, heads, self.capacity, qkv.shape[-1])
-        self.kept.narrow(3, start, new).copy_(qkv.narrow(1, 1, 2))
+            self.kept = qkv.new_empty(batch, 2 * groups, self.capacity, qkv.shape[-1])
+        self.kept.narrow(2, start, new).copy_(qkv.narrow(1, heads, 2 * groups))
         self.length += new
-        return qkv.select(1, 0)
+        return qkv.narrow(1, 0, heads)
+
+
+def _reference(part: nn.Module, kind: type[Part]) -> Part:
+    if not isinstance(part, kind):
+        raise ValueError(
+            f"The cache needs the reference's own {kind.__name__}: save the model with "
+            "save_checkpoint, and load_checkpoint will give it back made of reference parts."
+        )
+    return part
 
 
 def can_cache(model: Any) -> bool:
@@ -87,7 +119,7 @@ class CachedDecoder:
         memory_mask: Mask | None = None,
     ) -> None:
         stack = model.decoder if isinstance(model, EncoderDecoder) else model.stack
-        assert isinstance(stack, Stack)
+        stack = _reference(stack, Stack)
         self.model, self.memory, self.memory_mask = model, memory, memory_mask
         self.capacity, self.length = capacity, 0
         self._embed, self._head = direct(model.embedding), direct(model.head)
@@ -146,7 +178,7 @@ class CachedDecoder:
 
     def _steps_of(self, block: nn.Module) -> Iterator[tuple[str, Layer, Layer, bool]]:
         """Yield each sublayer of a block, with its norm and whether that comes first."""
-        assert isinstance(block, Block)
+        block = _reference(block, Block)
         own = _CachedAttention(block.attention, self.capacity)
         yield "own", own, direct(block.norm1), block.pre_norm
         if block.cross_attention is not None:
