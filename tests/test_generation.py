@@ -241,7 +241,9 @@ def test_top_p_keeps_the_fewest_best_tokens_that_reach_p(logits, p):
         ({"temperature": 1e-37}, [0, 1, 0, 0]),
         ({"temperature": 1e-320}, [0, 1, 0, 0]),
         ({"temperature": 1e300}, [1, 1, 1, 1]),
+        ({"temperature": 1e300, "top_k": 2}, [0, 1, 0, 1]),
         ({"top_k": 1000}, [1, 4, 2, 3]),
+        ({"top_k": math.inf}, [1, 4, 2, 3]),
         ({"top_p": 1}, [1, 4, 2, 3]),
         ({"top_p": 1e-300}, [0, 1, 0, 0]),
         ({"top_p": 0.75}, [0, 4, 2, 3]),
@@ -275,10 +277,14 @@ def test_a_seed_repeats_the_text_and_leaves_the_model_and_random_state_alone():
         ({"temperature": math.nan}, "temperature must be 0 or more"),
         ({"temperature": math.inf}, "finite"),
         ({"top_k": 0}, "1 or more"),
+        ({"top_k": 2.5}, "whole"),
+        ({"top_k": math.nan}, "1 or more"),
         ({"top_p": 0}, r"\(0, 1\]"),
         ({"top_p": 1.01}, r"\(0, 1\]"),
         ({"top_p": math.nan}, r"\(0, 1\]"),
         ({"max_new_tokens": -1}, "0 or more"),
+        ({"max_new_tokens": 2.5}, "whole"),
+        ({"max_new_tokens": math.nan}, "0 or more"),
     ],
 )
 def test_settings_out_of_range_are_refused_before_any_text(options, message):
@@ -292,6 +298,31 @@ def test_settings_out_of_range_are_refused_before_any_text(options, message):
 def test_ids_of_the_wrong_shape_are_refused(ids):
     with pytest.raises(ValueError, match=r"\(batch, time\)"):
         generate(tiny(), ids)
+
+
+@pytest.mark.parametrize("token", [-1, 11, 2**70])
+def test_an_id_outside_the_vocabulary_is_named(token):
+    with pytest.raises(ValueError, match=f"no token {token}: ids run from 0 to 10"):
+        generate(tiny(), [[1], [2, token]])
+
+
+def test_a_whole_number_serves_whatever_its_type_or_size():
+    model, seed = sensitive(), torch.tensor([5]).numpy()[0]
+    expected = generate(model, PROMPT, 4, top_k=3, seed=5)
+    assert generate(model, PROMPT.int(), 4.0, top_k=3.0, seed=seed).equal(expected)
+    assert generate(model, PROMPT, 4, top_k=3, seed=2**64 + 5).equal(expected)
+
+
+def test_a_prompt_of_nothing_but_padding_is_continued():
+    model = sensitive(pad_id=3)
+    expected = model(torch.tensor([[3, 3]]))[0, -1].argmax().item()
+    assert generate(model, [[3, 3]], 1, 0) == [[3, 3, expected]]
+
+
+@pytest.mark.parametrize("model", [nn.Embedding(11, 11), (tiny(), LETTERS)])
+def test_what_is_not_a_model_of_the_course_is_refused(model):
+    with pytest.raises(ValueError, match="not a model with a `config`"):
+        generate(model, PROMPT)
 
 
 @pytest.mark.parametrize("family", [EncoderOnly, EncoderDecoder])
@@ -319,8 +350,24 @@ def test_an_empty_prompt_starts_from_a_newline():
     assert len(generate_text(tiny(), CharTokenizer("abcdefghijk"), "", 9)) == 9
 
 
-def test_a_prompt_is_tidied_as_the_training_text_was():
-    assert generate_text(tiny(), LETTERS, "cafe\u0301\r\n", 0) == "café\n"
+@pytest.mark.parametrize(
+    "prompt",
+    ["cafe\u0301\r\n", "\ufeffcafé\r", "caf\udcc3\udca9\n"],
+    ids=["decomposed", "a Windows file through $(cat)", "an argument under an ASCII locale"],
+)
+def test_a_prompt_is_tidied_as_the_training_text_was(prompt):
+    assert generate_text(tiny(), LETTERS, prompt, 0) == "café\n"
+
+
+@pytest.mark.parametrize("tokenizer", [LETTERS, BPETokenizer([])])
+def test_a_prompt_with_bytes_that_are_not_text_is_refused(tokenizer):
+    with pytest.raises(ValueError, match="prompt is not UTF-8"):
+        generate_text(tiny(vocab_size=259), tokenizer, "caf\udce9")
+
+
+def test_spare_rows_of_the_models_table_are_never_written():
+    prefers_the_last = Table(torch.arange(4.0).repeat(4, 1))
+    assert generate_text(prefers_the_last, CharTokenizer("ab"), "a", 2, temperature=0) == "abb"
 
 
 def test_streamed_text_never_splits_a_character():

@@ -1,6 +1,7 @@
 """`translate` and `course translate` with the shipped model, as a user meets them."""
 
 import io
+import math
 import sys
 import unicodedata
 
@@ -51,6 +52,7 @@ def course(monkeypatch, capsys):
         CAFE.lower(),
         unicodedata.normalize("NFD", CAFE),
         "A man’s dog sits by a “café” sign.",
+        "A man´s dog sits by a „café“ sign.",
         '\ufeff  A man\'s\tdog\u00a0sits  by a\u200b "café" sign. \r',
     ],
 )
@@ -61,7 +63,7 @@ def test_ways_of_typing_a_sentence_give_the_same_ids(shipped, typed):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_lines_stay_aligned(course, end):
-    text = end.join(["\ufeff", DOG, "", " \t", "Two men.", DOG, ""])
+    text = end.join(["\ufeff", DOG, "", " \t", "Two\fmen.", DOG, ""])
     expected = f"\n{CHIEN}\n\n\nDeux hommes.\n{CHIEN}\n"
     assert course(stdin=text.encode()) == course(text) == (0, expected)
 
@@ -111,6 +113,33 @@ def test_a_model_that_is_no_translator_is_refused(course, tmp_path, model, token
 def test_a_bare_string_is_not_taken_for_a_list_of_letters(shipped):
     with pytest.raises(ValueError, match="list of sentences"):
         translate(*shipped, DOG)
+
+
+def test_an_open_file_serves_as_the_sentences(shipped):
+    assert translate(*shipped, io.StringIO(f"\n{DOG}\n"), beam=2.0) == ["", CHIEN]
+
+
+@pytest.mark.parametrize(
+    "setting", [{"beam": 2.5}, {"alpha": -1}, {"alpha": 1000.0}, {"alpha": math.nan}]
+)
+def test_settings_out_of_range_are_refused(shipped, setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must .* between"):
+        translate(*shipped, [DOG], **setting)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_in_python_a_model_that_cannot_translate_is_told_why(beam):
+    config = Config(BYTES.vocab_size, n_layers=1, pad_id=BYTES.pad_id)
+    diverged, own = EncoderDecoder(config), EncoderDecoder(config)
+    diverged.head.bias.data[7] = math.nan
+    own.decoder.blocks[0].attention = torch.nn.Identity()
+    for model, phrase in [
+        (DecoderOnly(config), "needs an EncoderDecoder"),
+        (diverged, "NaN.*train"),
+        (own, "MultiHeadAttention.*save_checkpoint"),
+    ]:
+        with pytest.raises(ValueError, match=phrase):
+            translate(model, BYTES, ["a"], beam)
 
 
 @pytest.mark.parametrize("beam", [1, 3])

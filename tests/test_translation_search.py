@@ -1,7 +1,6 @@
 """Greedy and beam search, held against searches that use no cache, batch or early stop."""
 
 import itertools
-import math
 
 import pytest
 import torch
@@ -104,10 +103,3 @@ def test_the_source_is_encoded_and_projected_once(method):
         assert calls[f"{block}.cross_attention.key"] == [3]
         assert calls[f"{block}.cross_attention.value"] == [3]
         assert calls[f"{block}.attention.key"] == [1] * 6
-
-
-@pytest.mark.parametrize("settings", [{"beam": 0}, {"alpha": -1}, {"alpha": math.nan}])
-def test_settings_out_of_range_are_refused(settings):
-    model = EncoderDecoder(Config(6, pad_id=PAD))
-    with pytest.raises(ValueError, match="1 or more and alpha 0 or more"):
-        search(beam_search, model, [([0], 3)], **settings)

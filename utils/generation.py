@@ -2,7 +2,6 @@
 
 import math
 import operator
-import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,15 +11,20 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from utils.cache import CachedDecoder, can_cache
-from utils.model import EncoderDecoder, EncoderOnly, Ids
-from utils.tokenizers import CharTokenizer
+from utils.data import decode_text
+from utils.model import EncoderOnly, Ids
+from utils.tokenizers import CharTokenizer, _known
 
 Scores = Float[Tensor, "batch vocabulary"]
+DIVERGED = (
+    "The model's logits are NaN or infinite, as after training that diverged: "
+    "train it again with a lower learning rate."
+)
 
 
 def top_k_filter(logits: Scores, k: int) -> Scores:
     """Keep the k highest logits of each row and set the rest to -inf."""
-    best = logits.topk(min(k, logits.shape[-1]), dim=-1)
+    best = logits.topk(int(min(k, logits.shape[-1])), dim=-1)
     return torch.full_like(logits, -math.inf).scatter(-1, best.indices, best.values)
 
 
@@ -39,10 +43,11 @@ def next_token_probabilities(
 ) -> Scores:
     """Return the distribution to sample from: temperature first, then top-k, then top-p."""
     _check_sampling(temperature, top_k, top_p)
-    if temperature < torch.finfo(logits.dtype).tiny:  # 0, or too small to divide by
+    floats = torch.finfo(logits.dtype)
+    if temperature < floats.tiny:  # 0, or too small to divide by
         return torch.zeros_like(logits).scatter(-1, logits.argmax(dim=-1, keepdim=True), 1.0)
     # With the best logit at 0, a small temperature cannot overflow.
-    logits = (logits - logits.amax(dim=-1, keepdim=True)) / temperature
+    logits = (logits - logits.amax(dim=-1, keepdim=True)) / min(temperature, floats.max)
     if top_k is not None:
         logits = top_k_filter(logits, top_k)
     if top_p is not None:
@@ -51,7 +56,7 @@ def next_token_probabilities(
 
 
 def generate(
-    model: nn.Module,
+    model: Any,
     ids: Ids | Sequence[Sequence[int]],
     max_new_tokens: int = 200,
     temperature: float = 1.0,
@@ -71,8 +76,9 @@ def generate(
     Temperature 0 is greedy. With a `seed`, PyTorch's own random state is left alone. The cache
     serves models of reference parts; any other model is run on its whole window at each step.
     """
-    _check_request(model, max_new_tokens, temperature, top_k, top_p)
     texts = _as_lists(ids)
+    _check_request(model, max_new_tokens, temperature, top_k, top_p)
+    texts = [_known(text, model.config.vocab_size) for text in texts]
     choose = _chooser(temperature, top_k, top_p, seed)
     for _ in _extend(model, texts, max_new_tokens, choose, _ends(model, end_ids), use_cache):
         pass
@@ -98,7 +104,8 @@ def stream_text(
 
     A pretrained model's text stops short of its end token.
     """
-    prompt = unicodedata.normalize("NFC", prompt.replace("\r\n", "\n"))
+    # Read as a training text is. The escapes are bytes that a command line could not decode.
+    prompt = decode_text(prompt.encode("utf-8", "surrogateescape"), "The prompt")
     opening = "\n"
     if isinstance(tokenizer, CharTokenizer) and opening not in tokenizer.symbols:
         opening = tokenizer.symbols[0]
@@ -112,7 +119,9 @@ def stream_text(
     yield prompt
     # A token is decoded after the last piece shown, as some tokenizers drop a text's first space.
     first, shown, text = 0, len(ids), ""
-    choose, ends = _chooser(temperature, top_k, top_p, seed), _ends(model, None)
+    # A model's table may have spare rows, for which the tokenizer has no text.
+    choose = _chooser(temperature, top_k, top_p, seed, tokenizer.vocab_size)
+    ends = _ends(model, None)
     for _ in _extend(model, [ids], max_new_tokens, choose, ends, use_cache=True):
         if ids[-1] not in ends:
             text = tokenizer.decode(ids[first:])[len(tokenizer.decode(ids[first:shown])) :]
@@ -159,7 +168,7 @@ def _extend(
     position = min(map(len, texts))
     cached = None
     if use_cache and can_cache(model):
-        cached = CachedDecoder(model, capacity=min(context, max(limits)))
+        cached = CachedDecoder(model, capacity=int(min(context, max(limits))))
     with evaluating(model):
         while count and position < max(limits):
             # Once the window slides, every token has a new position and a shorter past. The
@@ -188,17 +197,19 @@ def _columns(texts: list[list[int]], start: int, end: int) -> list[list[int]]:
 
 
 def _chooser(
-    temperature: float, top_k: int | None, top_p: float | None, seed: int | None
+    temperature: float,
+    top_k: int | None,
+    top_p: float | None,
+    seed: int | None,
+    vocab_size: int | None = None,
 ) -> Callable[[Scores], list[int]]:
-    random = None if seed is None else torch.Generator().manual_seed(seed)
+    random = None if seed is None else torch.Generator().manual_seed(int(seed) % 2**64)
 
     def choose(logits: Scores) -> list[int]:
+        logits = logits[:, :vocab_size]
         best, tokens = logits.max(dim=-1)
         if not math.isfinite(sum(best.tolist())):
-            raise ValueError(
-                "The model's logits are NaN or infinite, as after training that diverged: "
-                "train it again with a lower learning rate."
-            )
+            raise ValueError(DIVERGED)
         if temperature > 0:  # drawn on the CPU, so that a seed means the same on every device
             chances = next_token_probabilities(logits, temperature, top_k, top_p)
             tokens = torch.multinomial(chances.cpu(), 1, generator=random)[:, 0]
@@ -228,19 +239,24 @@ def _as_lists(ids: Ids | Sequence[Sequence[int]]) -> list[list[int]]:
 def _check_request(
     model: nn.Module, count: int, temperature: float, top_k: int | None, top_p: float | None
 ) -> None:
-    if isinstance(model, EncoderDecoder | EncoderOnly):
+    if not hasattr(getattr(model, "config", None), "context"):
+        raise ValueError(
+            f"This {type(model).__name__} is not a model with a `config` from utils.model: "
+            "pass one, as from `model, tokenizer = load_checkpoint(path)`."
+        )
+    if isinstance(model, EncoderOnly) or hasattr(model, "encoder"):  # a learner's class too
         raise ValueError(
             f"Only a decoder-only model can continue a text, and this is an {type(model).__name__}."
         )
-    if count < 0:
-        raise ValueError(f"The number of new tokens must be 0 or more, not {count}.")
+    if not count >= 0 or count % 1 > 0:
+        raise ValueError(f"The number of new tokens must be whole, and 0 or more, not {count}.")
     _check_sampling(temperature, top_k, top_p)
 
 
 def _check_sampling(temperature: float, top_k: int | None, top_p: float | None) -> None:
     if not 0 <= temperature < math.inf:
         raise ValueError(f"The temperature must be 0 or more, and finite, not {temperature}.")
-    if top_k is not None and top_k < 1:
-        raise ValueError(f"Top-k must be 1 or more, not {top_k}.")
+    if top_k is not None and (not top_k >= 1 or top_k % 1 > 0):
+        raise ValueError(f"Top-k must be whole, and 1 or more, not {top_k}.")
     if top_p is not None and not 0 < top_p <= 1:
         raise ValueError(f"Top-p must lie in (0, 1], above 0 and at most 1, not {top_p}.")

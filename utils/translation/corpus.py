@@ -14,7 +14,9 @@ from utils.tokenizers import BPETokenizer
 
 SPLITS = {"train": "train", "validation": "val", "test": "test_2016_flickr"}
 # The captions were typed with plain quotes and hyphens. Soft hyphens and zero-width marks go.
-_PLAIN = str.maketrans("‘’‚′“”„«»‐–—", '\'\'\'\'"""""---', "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_PLAIN = str.maketrans(
+    "‘’‚′´ʼ“”„«»‐‑–—", "'" * 6 + '"' * 5 + "-" * 4, "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+)
 
 
 def load_captions(split: str) -> tuple[list[str], list[str]]:

@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from utils.cache import CachedDecoder
+from utils.generation import DIVERGED
 from utils.model import EncoderDecoder, Ids
 
 ALPHA = 1.0
@@ -73,8 +74,6 @@ def beam_search(
     `length_penalty`, counting the end token. A sentence is done when nothing left in its beam
     could overtake its best ending.
     """
-    if not (beam >= 1 and alpha >= 0):
-        raise ValueError(f"beam must be 1 or more and alpha 0 or more, not {beam} and {alpha}.")
     decoder = CachedDecoder(model, max(limits) + 1, *model.encode(source))
     written: list[list[int]] = [[] for _ in limits]
     active = torch.arange(len(source), device=source.device)
@@ -116,6 +115,8 @@ def _next_log_probs(
     banned: Sequence[int],
 ) -> Float[Tensor, "rows vocabulary"]:
     log_probs = decoder(tokens[:, None])[:, 0].log_softmax(dim=-1)
+    if log_probs[:, 0].isnan().any():  # one such logit spoils its whole row
+        raise ValueError(DIVERGED)
     log_probs[:, list(banned)] = -math.inf
     full = (decoder.length > room).nonzero()[:, 0]
     log_probs[full, :end_id] = log_probs[full, end_id + 1 :] = -math.inf

@@ -1,10 +1,11 @@
 """English sentences in, French sentences out."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
 
 from utils.checkpoints import ASSETS
+from utils.data import decode_text
 from utils.generation import evaluating
 from utils.model import EncoderDecoder
 from utils.tokenizers import BPETokenizer
@@ -13,12 +14,13 @@ from utils.translation.search import ALPHA, beam_search, greedy_search
 
 TRANSLATOR_MODEL = ASSETS / "translator.safetensors"
 ROWS = 256  # hypotheses decoded at once, which bounds the memory; also the widest beam
+MAX_ALPHA = 10  # far past any that is useful, and well short of overflow
 
 
 def translate(
     model: EncoderDecoder,
     tokenizer: BPETokenizer,
-    sentences: Sequence[str],
+    sentences: Iterable[str],
     beam: int = 4,
     alpha: float = ALPHA,
 ) -> list[str]:
@@ -28,13 +30,20 @@ def translate(
     """
     if isinstance(sentences, str):
         raise ValueError("translate takes a list of sentences: put this one in square brackets.")
-    if not isinstance(tokenizer, BPETokenizer) or model.config.pad_id != tokenizer.pad_id:
+    if not (
+        isinstance(model, EncoderDecoder)
+        and isinstance(tokenizer, BPETokenizer)
+        and model.config.pad_id == tokenizer.pad_id
+    ):
         raise ValueError(
-            "This model was not made with start, end and padding tokens: "
-            "use one from `course train --preset translation`."
+            "Translation needs an EncoderDecoder and its own tokenizer, with start, end and "
+            "padding tokens: load a checkpoint from `course train --preset translation`."
         )
-    if not 1 <= beam <= ROWS:
-        raise ValueError(f"The beam must lie between 1 and {ROWS}, not {beam}.")
+    if beam not in range(1, ROWS + 1):
+        raise ValueError(f"The beam must be a whole number between 1 and {ROWS}, not {beam}.")
+    if not 0 <= alpha <= MAX_ALPHA:
+        raise ValueError(f"alpha must lie between 0 and {MAX_ALPHA}, not {alpha}.")
+    sentences, beam = list(sentences), int(beam)
     context = model.config.context
     sources = {i: source_ids(tokenizer, s) for i, s in enumerate(sentences) if tidy(s)}
     for i, ids in sources.items():
@@ -60,13 +69,9 @@ def translate(
 
 def read_lines(raw: bytes) -> list[str]:
     """Return the lines of UTF-8 text, whichever system's line ends it has."""
-    not_utf8 = ValueError("The input is not UTF-8 text: save it again as plain text in UTF-8.")
-    if b"\0" in raw:
-        raise not_utf8
-    try:
-        return [line.decode("utf-8-sig") for line in raw.splitlines()]
-    except UnicodeDecodeError:
-        raise not_utf8 from None
+    text = decode_text(raw, "The input")
+    # Not splitlines, which also breaks at form feeds and the like, and would shift the lines.
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def banned_ids(tokenizer: BPETokenizer) -> list[int]:
