@@ -2,8 +2,10 @@
 
 # ruff: noqa: F811 (fixtures are imported by name)
 import hashlib
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from pretrained_helpers import change_json, command, folders, originals  # noqa:
 
 from utils import data, pretrained
 from utils.pretrained import ModelUnavailable, download_size, load_pretrained
+from utils.pretrained.hub import is_hub_name
 
 IDS = torch.tensor([[4, 5, 6]])
 
@@ -79,12 +82,27 @@ def test_offline_forbids_downloads(hub, monkeypatch):
     assert hub.requests == []
 
 
+def test_the_hubs_own_offline_setting_is_named(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelUnavailable, match="HF_HUB_OFFLINE"):
+        load_pretrained("tiny/gpt2")
+    assert hub.requests == []
+
+
+def test_a_folder_named_after_an_owner_does_not_hide_the_courses_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("distilbert").mkdir()
+    assert is_hub_name("distilbert/distilgpt2") and not is_hub_name("distilbert/mistyped")
+
+
 def test_an_unknown_name(hub):
     with pytest.raises(ModelUnavailable, match="^The hub refuses tiny/absent .*check the name"):
         load_pretrained("tiny/absent")
 
 
-@pytest.mark.parametrize("name", ["gpt2", "", "./tiny/gpt2", "a/b/c", "a b/c", "a--b/c", "a/b."])
+@pytest.mark.parametrize(
+    "name", ["gpt2", "", "./tiny/gpt2", "a/b/c", "a b/c", "a--b/c", "~absent/c"]
+)
 def test_what_cannot_be_a_name_is_not_sent_to_the_hub(hub, name):
     with pytest.raises(FileNotFoundError, match="check the path.*openai-community/gpt2"):
         load_pretrained(name)
@@ -102,7 +120,7 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
 def test_a_failing_hub_is_not_taken_for_an_absent_file_and_the_next_try_works(hub, file):
     change_json(hub.folders / "gpt2/generation_config.json", eos_token_id=7)
     hub.faults[file] = 503
-    with pytest.raises(ModelUnavailable, match="out of reach"):
+    with pytest.raises(ModelUnavailable, match=r"out of reach \(HTTP 503\)"):
         load_pretrained("tiny/gpt2")
     hub.faults.clear()
     assert load_pretrained("tiny/gpt2")[0].config.end_ids == (7,)
@@ -113,6 +131,24 @@ def test_no_network(hub):
     hub.server_close()
     with pytest.raises(ModelUnavailable, match="out of reach.*folder"):
         load_pretrained("tiny/gpt2")
+
+
+def test_a_hub_that_never_answers_is_given_up(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+    hub.shutdown()  # it still accepts connections
+    with pytest.raises(ModelUnavailable, match="out of reach .*timed out"):
+        load_pretrained("tiny/gpt2")
+
+
+def test_after_wrong_bytes_the_advice_gets_the_right_ones(hub):
+    pretrained.fetch_model("tiny/gpt2")
+    [cached] = Path(constants.HF_HUB_CACHE).glob("*/snapshots/*/model.safetensors")
+    cached.write_bytes(cached.read_bytes()[::-1])
+    with pytest.raises(ValueError, match="damaged") as refusal:
+        load_pretrained("tiny/gpt2")
+    named = re.search("delete (.*), and fetch", str(refusal.value))[1]
+    (cached if named == "it" else Path(named)).unlink()
+    assert load_pretrained("tiny/gpt2")[0](IDS).equal(load_pretrained(hub.folders / "gpt2")[0](IDS))
 
 
 def test_a_cache_that_cannot_be_written_is_not_blamed_on_the_hub(hub, tmp_path):

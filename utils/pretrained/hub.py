@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub import constants
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
 from utils.data import DataUnavailable, offline
@@ -40,7 +41,8 @@ def is_hub_name(name: str) -> bool:
         validate_repo_id(name)
     except HFValidationError:
         return False
-    return not (name.endswith(_CHECKPOINT_SUFFIXES) or Path(name).parent.exists())
+    # A folder that happens to be named after an owner must not hide the course's own models.
+    return name in MODELS or not (name.endswith(_CHECKPOINT_SUFFIXES) or Path(name).parent.exists())
 
 
 class Source:
@@ -48,7 +50,7 @@ class Source:
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
-        folder = Path(name).expanduser()
+        folder = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~name)
         self.folder = folder if self.name and folder.is_dir() else None
         if not (self.folder or is_hub_name(self.name)):
             raise FileNotFoundError(
@@ -82,9 +84,7 @@ class Source:
     def remote_size(self, file: str) -> int:
         with self._asking_for(file):
             url = hub.hf_hub_url(self.name, file)
-            return (
-                hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).size or 0
-            )
+            return hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size or 0
 
     def _local(self, file: str) -> Path | None:
         if self.folder:
@@ -107,16 +107,19 @@ class Source:
                     f"The hub refuses {self.name} (HTTP {status} for {file}): check the name or "
                     f"path, and that the model is public and has a {file}."
                 ) from None
-            cause = "the hub is out of reach"
-            if (
-                isinstance(error, OSError)
-                and error.errno
-                and not isinstance(error, ConnectionError)
-            ):
+            cause = f"the hub is out of reach ({f'HTTP {status}' if status else _reason(error)})"
+            if isinstance(error, OfflineModeIsEnabled):
+                cause = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set"
+            elif isinstance(error, OSError) and error.errno:  # the HTTP library's are wrapped
                 cause = f"the cache folder cannot be written ({error.strerror})"
             raise ModelUnavailable(
                 f"{self.name} could not be downloaded, as {cause}: try again, {ADVICE}"
             ) from None
+
+
+def _reason(error: Exception) -> str:
+    """Return what tells a time-out from a refused certificate, a proxy's fault or a short file."""
+    return str(error).partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
 
 
 def download_size(name: str | os.PathLike[str]) -> int:

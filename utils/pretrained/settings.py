@@ -57,8 +57,10 @@ class PublishedConfig(Config):
 
 def read_json(path: Path | None) -> dict[str, Any]:
     """Return the options in a file, or none if there is no file."""
+    if path is None:
+        return {}
     try:
-        options = json.loads(path.read_bytes()) if path else {}
+        options = json.loads(path.read_bytes())
     except ValueError:
         options = None
     if not isinstance(options, dict):
@@ -66,8 +68,12 @@ def read_json(path: Path | None) -> dict[str, Any]:
     return options
 
 
-def damaged(path: Path | None) -> ValueError:
-    return ValueError(f"{path} is truncated or damaged: delete it, and fetch or copy it again.")
+def damaged(path: Path) -> ValueError:
+    # Deleting a link in the hub's cache would only have it linked to the same bytes again.
+    culprit = path.resolve() if path.is_symlink() else "it"
+    return ValueError(
+        f"{path} is truncated or damaged: delete {culprit}, and fetch or copy it again."
+    )
 
 
 class Settings:

@@ -8,6 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from utils.pretrained.hub import TOKENIZER, Source
 from utils.pretrained.settings import damaged, read_json
+from utils.tokenizers import _known
 
 
 class PublishedTokenizer:
@@ -16,8 +17,8 @@ class PublishedTokenizer:
     def __init__(self, source: Source, end_ids: tuple[int, ...]) -> None:
         path = source.required(TOKENIZER)
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
-        except Exception:  # the library raises nothing narrower
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes())
+        except ValueError:
             raise damaged(path) from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -46,7 +47,7 @@ class PublishedTokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text, special tokens included, with U+FFFD for part of a character."""
-        return self._tokenizer.decode([self._known(i) for i in ids], skip_special_tokens=False)
+        return self._tokenizer.decode(_known(ids, self.vocab_size), skip_special_tokens=False)
 
     def spell(self, token: int) -> str:
         """Return one token as text, or as the vocabulary lists it if it is part of a character."""
@@ -75,10 +76,3 @@ class PublishedTokenizer:
 
     def _id(self, role: str, usual: str) -> int | None:
         return self._tokenizer.token_to_id(self._special.get(role) or usual)
-
-    def _known(self, token: int) -> int:
-        if not 0 <= token < self.vocab_size:
-            raise ValueError(
-                f"There is no token {int(token)}: ids run from 0 to {self.vocab_size - 1}."
-            )
-        return int(token)
