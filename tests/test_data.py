@@ -106,6 +106,22 @@ def test_a_failing_host_leaves_no_file_and_the_next_try_works(host, monkeypatch,
     assert fetch(SHAKESPEARE).read_bytes() == CONTENT
 
 
+@pytest.mark.parametrize(("fault", "tries"), [("silent", 1), (404, len(data.SHA256))])
+def test_course_data_waits_for_a_silent_host_only_once(host, monkeypatch, fault, tries):
+    host.fault = fault
+    if fault == "silent":
+        monkeypatch.setattr(data, "PATIENCE", 0.1)
+    with pytest.raises(OSError) as failure:
+        app(["data"], standalone_mode=False)
+    assert str(failure.value).count("did not deliver") == tries
+
+
+def test_an_address_that_cannot_be_used_is_not_called_wrong_bytes(host, monkeypatch):
+    monkeypatch.setattr(data, "HOST", "http://127.0.0.1:port/")
+    with pytest.raises(DataUnavailable, match="could not be downloaded"):
+        fetch(SHAKESPEARE)
+
+
 def test_a_host_that_is_down(host):
     host.shutdown()
     host.server_close()

@@ -1,7 +1,6 @@
 """The `course` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import io
-import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -74,13 +73,17 @@ def data(
 
 
 def _failures(fetch: Callable[[str], object], names: Iterable[str]) -> list[str]:
-    """Try every name, and return what went wrong."""
+    """Try every name for as long as the host answers, and return what went wrong."""
+    from utils.data import HostUnreachable
+
     failures = []
     for name in names:
         try:
             fetch(name)
         except (ValueError, OSError) as error:
-            failures.append(str(error))
+            failures.append(_sentence(error))
+            if isinstance(error, HostUnreachable):
+                break
     return failures
 
 
@@ -89,7 +92,7 @@ def train(
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
     text: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Your own UTF-8 text, up to 100 MB, for Tiny Shakespeare."),
+        Option(metavar="FILE", help="Your own UTF-8 text, up to 100 MB, in place of Shakespeare."),
     ] = None,
     preset: Annotated[
         str | None,
@@ -211,7 +214,7 @@ def translate(
     place = pick_device(device)
     path = model or translation.TRANSLATOR_MODEL
     translator, tokenizer = load_checkpoint(path, "encoder-decoder")
-    raw = sys.stdin.buffer.read() if text is None else os.fsencode(text)
+    raw = sys.stdin.buffer.read() if text is None else text.encode(errors="surrogateescape")
     english = translation.read_lines(raw)
     for line in translation.translate(translator.to(place), tokenizer, english, beam):
         print(line)
@@ -256,10 +259,19 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # under any locale
+    # Left to fetch the arguments itself, Typer would expand * and %NAME% in a prompt on Windows.
+    # Only ~ in a path is wanted, which the shells there leave to the program.
+    arguments = [str(Path.home()) + a[1:] if a[:2] in ("~/", "~\\") else a for a in sys.argv[1:]]
     try:
-        app()
+        app(arguments)
     except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(str(error))
+        sys.exit(_sentence(error))
+
+
+def _sentence(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:  # the system's own, with no way out in it
+        return f"{error.filename} cannot be used ({error.strerror}): check it, or use another."
+    return str(error)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The course's data sets: where they live, and how they are fetched and checked."""
 
-import hashlib
 import os
 import sys
 import unicodedata
@@ -10,6 +9,7 @@ import pooch
 
 HOST = "https://raw.githubusercontent.com/"
 PATIENCE = 15  # seconds without a byte before a download is given up
+ADDRESSES = 4  # the host has this many, and the time allowed to connect is spent on each in turn
 MAX_TEXT_BYTES = 100_000_000
 ADVICE = (
     "To get the real data, run `course data` on a machine with a network, "
@@ -42,10 +42,10 @@ SHA256 = {
     "multi30k/test_2016_flickr.fr.gz": (
         "6d326e188d259fb1d04ac19eae3af956559b3a0b93d7635e56c90987c40c8b90"
     ),
-    "multi30k/train.en.gz": ("d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f"),
-    "multi30k/train.fr.gz": ("622e75069e9f4c577425c4f277116ce66e63a2401c0a2312d90073cb12379a3c"),
-    "multi30k/val.en.gz": ("14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28"),
-    "multi30k/val.fr.gz": ("ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9"),
+    "multi30k/train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+    "multi30k/train.fr.gz": "622e75069e9f4c577425c4f277116ce66e63a2401c0a2312d90073cb12379a3c",
+    "multi30k/val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+    "multi30k/val.fr.gz": "ca3106f1a72390591d25f6c45cb4cd39dec4cd3f123e099748a3ce5256c160e9",
 }
 
 
@@ -53,9 +53,14 @@ class DataUnavailable(OSError):
     """A data file is absent and cannot be downloaded."""
 
 
+class HostUnreachable(DataUnavailable):
+    """The data host does not answer, so there is no use in asking it for another file."""
+
+
 def data_dir() -> Path:
     """Return COURSE_DATA_DIR, or else the user's cache folder for the course."""
-    return Path(os.environ.get("COURSE_DATA_DIR") or pooch.os_cache("transformer-course"))
+    folder = os.environ.get("COURSE_DATA_DIR") or pooch.os_cache("transformer-course")
+    return Path(folder).expanduser()
 
 
 def offline() -> bool:
@@ -65,9 +70,9 @@ def offline() -> bool:
 
 def fetch(name: str) -> Path:
     """Return the path of a verified data file, downloading it only if it is absent."""
-    path = data_dir().expanduser() / name
+    path = data_dir() / name
     if path.exists():
-        if hashlib.sha256(path.read_bytes()).hexdigest() != SHA256[name]:
+        if pooch.file_hash(str(path)) != SHA256[name]:
             raise ValueError(
                 f"{path} is not the published file (its checksum differs): "
                 "move it away, then run `course data`."
@@ -82,18 +87,21 @@ def fetch(name: str) -> Path:
 def _download(name: str, path: Path) -> None:
     folder, file = name.split("/")
     pooch.get_logger().setLevel("WARNING")  # its notes would put local paths into notebooks
-    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=PATIENCE)
+    timeout = PATIENCE / ADDRESSES, PATIENCE
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=timeout)
     try:
         pooch.retrieve(
             HOST + _PREFIXES[folder] + file, SHA256[name], file, path.parent, downloader=downloader
         )
-    except ValueError:
-        raise DataUnavailable(f"The data host sent wrong bytes for {name}. {ADVICE}") from None
     except OSError as error:  # which includes all that `requests` raises
         cause = "the host did not deliver it"
         if error.errno or isinstance(error, PermissionError):  # `requests` sets no errno
             cause = f"the data folder cannot be written ({error.strerror or 'Permission denied'})"
-        raise DataUnavailable(f"{name} could not be downloaded: {cause}. {ADVICE}") from None
+        answered = getattr(error, "response", True) is not None
+        kind = DataUnavailable if answered else HostUnreachable
+        raise kind(f"{name} could not be downloaded: {cause}. {ADVICE}") from None
+    except ValueError:  # second, as what `requests` raises for a bad proxy setting is one too
+        raise DataUnavailable(f"The data host sent wrong bytes for {name}. {ADVICE}") from None
     path.chmod(0o644)  # pooch leaves it private, and a class may share the folder
 
 
@@ -112,14 +120,20 @@ def decode_text(raw: bytes, name: str) -> str:
 
     Anything else is refused in a sentence that starts with `name`.
     """
-    advice = "save it again as plain text in UTF-8"
-    # UTF-16 and most documents have NUL bytes. These two kinds of document can pass for text.
-    if b"\0" in raw or raw.startswith((b"{\\rtf", b"%PDF-")):
-        raise ValueError(f"{name} is not UTF-8 text: {advice}.")
+
+    def refusal(cause: str) -> ValueError:
+        return ValueError(
+            f"{name} is not UTF-8 text ({cause}): save it again as plain text in UTF-8."
+        )
+
+    if raw.startswith((b"{\\rtf", b"%PDF-")):  # whose markup would pass for text
+        raise refusal("it is an RTF or PDF document")
+    if b"\0" in raw:
+        raise refusal("it has NUL bytes, as UTF-16 and Word documents do")
     raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         text = raw.decode()
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{name} is not UTF-8 text (see line {line:,}): {advice}.") from None
+        raise refusal(f"see line {line:,}") from None
     return unicodedata.normalize("NFC", text.replace("\ufeff", ""))  # joined files have several
