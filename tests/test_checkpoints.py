@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,8 @@ def test_a_model_that_could_not_be_reopened_is_not_saved(saved):
         save_checkpoint(saved, model, LETTERS)
     with pytest.raises(ValueError, match="config"):
         save_checkpoint(saved, model.head, LETTERS)
+    with pytest.raises(ValueError, match="CharTokenizer"):
+        save_checkpoint(saved, tiny(), {"a": 0})
     assert saved.read_bytes() == before
 
 
@@ -114,6 +117,25 @@ def test_a_save_that_breaks_off_leaves_the_previous_file_and_no_other(saved, mon
     with pytest.raises(type(failure)):
         save_checkpoint(saved, tiny(n_layers=1), LETTERS)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_save_waits_a_while_for_a_file_that_windows_has_locked(saved, monkeypatch):
+    waits, replace = [], Path.replace
+
+    def locked(old, new):
+        if sum(waits) < seconds:
+            raise PermissionError(13, "Access is denied")
+        return replace(old, new)
+
+    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr(Path, "replace", locked)
+    seconds = 1
+    save_checkpoint(saved, tiny(n_layers=1), LETTERS)
+    seconds = 60
+    with pytest.raises(PermissionError, match="cannot be written .Access is denied"):
+        save_checkpoint(saved, tiny(), LETTERS)
+    assert load_checkpoint(saved)[0].config.n_layers == 1
+    assert list(saved.parent.iterdir()) == [saved]
 
 
 def test_a_place_that_cannot_be_written_is_named(tmp_path):

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import typer
 from reference_helpers import assert_close, tiny
 
 from utils import cli, trainer
@@ -103,6 +104,8 @@ def test_ctrl_c_then_resume_equals_an_unbroken_run(course, monkeypatch):
     assert_refused(course, "train --out m --resume --text other.txt", "another text")
     assert_refused(course, f"{TRAIN} --resume --steps 9", "started with --steps 3")
     assert_refused(course, f"{TRAIN} --resume --seconds 9", "started without --seconds")
+    assert_refused(course, f"{TRAIN} --resume --seed 0", "started with --seed 7")
+    assert_refused(course, "train --out m --resume --preset long", "started with --preset lesson")
     assert course(f"{TRAIN} --resume").status == 0
     assert_close(weights("m"), weights("m-unbroken"), tolerance=0)
 
@@ -144,6 +147,15 @@ def test_a_nan_is_one_sentence_and_the_checkpoint_opens(course, monkeypatch):
     assert all(weight.isfinite().all() for weight in weights("m").values())
 
 
+@pytest.mark.parametrize("failure", [torch.OutOfMemoryError, torch.AcceleratorError])
+def test_a_gpu_that_gives_out_mid_run_is_one_sentence(course, monkeypatch, failure):
+    def fail(*_):
+        raise failure("CUDA gave out\nand a page of detail")
+
+    monkeypatch.setattr(trainer, "_update", fail)
+    assert course(TRAIN).status.startswith("The GPU failed (CUDA gave out): use --device cpu")
+
+
 @pytest.mark.parametrize(
     ("content", "phrases"),
     [
@@ -182,6 +194,9 @@ def test_the_shortest_and_dullest_text_allowed_trains(course):
         (f"{TRAIN} --steps 1 --seconds 1", "not both"),
         (f"{TRAIN} --steps 0", "above 0"),
         (f"{TRAIN} --seconds nan", "above 0"),
+        (f"{TRAIN} --seconds inf", "at most 1,000,000,000"),
+        pytest.param(f"{TRAIN} --steps {10**400}", "at most", id="more steps than a float holds"),
+        pytest.param(TRAIN + "m" * 300, "cannot be", id="too long a name"),
         (f"{TRAIN} --seed -1", "between 0 and"),
         (f"{TRAIN} --device cuda:99", "does not work"),
         ("generate --model absent --prompt a", "no checkpoint file"),
@@ -228,6 +243,16 @@ def test_generate_prints_what_python_would_and_nothing_else(course):
     result = course(f"generate --model tiny --prompt '{prompt}' {options}")
     expected = generate_text(tiny(), LETTERS, prompt, 30, temperature=2, top_k=6, top_p=0.7, seed=5)
     assert (result.status, result.out, result.err) == (0, expected + "\n", "")
+
+
+def test_on_windows_a_prompt_is_not_taken_for_file_names(course, monkeypatch):
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    assert course("generate --prompt t?ny --tokens 0").out == "t?ny\n"
+
+
+def test_a_path_may_start_from_the_home_folder(course, monkeypatch):
+    monkeypatch.setattr(Path, "home", Path.cwd)
+    assert course("generate --model ~/tiny --prompt a --tokens 0").out == "a\n"
 
 
 def test_without_a_seed_each_text_is_new(course):

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -6,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference_helpers import assert_close
 
-from utils import presets, trainer
+from utils import presets, recipes, trainer
 from utils.attention import split_heads
 from utils.checkpoints import read_checkpoint
 from utils.data import read_text
 from utils.positions import rope
 from utils.practice import PRACTICE_TEXT
-from utils.recipes import RECIPES, quick_rope
+from utils.recipes import RECIPES, encode_corpus, quick_rope
+from utils.tokenizers import CharTokenizer
 from utils.trainer import Run, run_job
 
 TEXT = read_text(PRACTICE_TEXT)[:6000]
@@ -28,10 +30,18 @@ def small_job(name="long"):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_every_weight_has_one_optimiser(name):
+def test_every_weight_has_one_optimizer(name):
     job = RECIPES[name].job(TEXT, CPU)
     held = [p for o in job.optimizers for group in o.param_groups for p in group["params"]]
     assert sorted(map(id, held)) == sorted(map(id, job.model.parameters()))
+
+
+@pytest.mark.parametrize("symbols", [3, 256, 257, 6000])
+def test_a_corpus_has_the_ids_that_its_tokenizer_gives(monkeypatch, symbols):
+    monkeypatch.setattr(recipes, "PIECE", 7)
+    text = "🎭\n" + "".join(chr(0x9000 - i) for i in range(symbols - 2)) * 2
+    tokenizer = CharTokenizer(text)
+    assert encode_corpus(text, tokenizer).tolist() == tokenizer.encode(text)
 
 
 def test_quick_rope_has_the_values_and_gradients_of_rope():
@@ -77,6 +87,20 @@ def test_a_tuned_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path, monkeyp
     saved = read_checkpoint(tmp_path / "broken")
     run_job(resumed := small_job(), Run(**saved.run), tmp_path / "broken", saved)
     assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), tolerance=0)
+
+
+def test_learning_by_heart_is_reported_with_a_number_of_steps_that_does_better(tmp_path, capsys):
+    def train(text, steps):
+        (tmp_path / "text").write_text(text, encoding="utf-8")
+        (tmp_path / "m").unlink(missing_ok=True)
+        run = presets.train(tmp_path / "m", text=tmp_path / "text", preset="sprint", steps=steps)
+        return run.validation_loss, re.findall(r"by heart.*--steps (\d+)", capsys.readouterr().err)
+
+    too_long, [advised] = train(TEXT[:700], 25)
+    better, notes = train(TEXT[:700], int(advised))
+    assert better < too_long - 0.3 and not notes
+    assert not train("ab" * 350, 21)[1]  # the part kept back is learned as well
+    assert not train("ab" * 315 + "xyzzy" * 14, int(advised))[1]  # that part is merely different
 
 
 def test_the_default_preset_is_standard(tmp_path):

@@ -1,5 +1,7 @@
+import errno
 import itertools
 import math
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -19,7 +21,7 @@ TOKENS = torch.arange(110) % 11
 
 
 def make_job(before_step=lambda step: None, warmup=0.2):
-    """Return a job with dropout and two optimisers, so that resuming has much to get wrong."""
+    """Return a job with dropout and two optimizers, so that resuming has much to get wrong."""
     torch.manual_seed(0)
     model = DecoderOnly(Config(**TINY, dropout=0.1))
     weights = list(model.parameters())
@@ -73,7 +75,7 @@ def unbroken(tmp_path):
     return train(make_job(), tmp_path / "unbroken")
 
 
-def test_a_run_learns_and_saves_its_last_weights_without_the_optimiser(out):
+def test_a_run_learns_and_saves_its_last_weights_without_the_optimizer(out):
     saved = train(make_job(), out, steps=40)
     assert saved.run["step"] == 40 and saved.optimizer == {}
     assert saved.run["validation_loss"] == validation_loss(saved.model, TOKENS, 8) < 0.5
@@ -148,9 +150,38 @@ def test_a_timed_run_saves_as_it_goes_and_counts_its_time_across_a_resume(out, m
     monkeypatch.setattr(trainer, "time", three_seconds_a_step)
     with pytest.raises(ZeroDivisionError):
         run_job(make_job(at_step(6, lambda: 1 / 0)), Run("test", 0, None, seconds=30), out)
-    assert read_checkpoint(out).run["step"] == 4
+    assert read_checkpoint(out).run["step"] == 5
     finished = resume(out).run
     assert (finished["step"], finished["elapsed"]) == (10, 30)
+
+
+def test_a_slow_disk_is_not_written_to_at_every_step(out, monkeypatch):
+    saves = []
+    monkeypatch.setattr(os, "fsync", saves.append)
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: 60 * len(saves)))
+    train(make_job(), out)
+    assert len(saves) == 2
+
+
+def test_ctrl_c_during_the_last_save_loses_nothing(out, unbroken, monkeypatch):
+    saves = itertools.count()
+    monkeypatch.setattr(os, "fsync", lambda _: at_step(1, press_ctrl_c)(next(saves)))
+    with pytest.raises(KeyboardInterrupt, match="step 6"):
+        train(make_job(), out)
+    assert_same_run(read_checkpoint(out), unbroken)
+
+
+@pytest.mark.parametrize(("step", "advice"), [(0, "another place"), (3, "add --resume")])
+def test_a_disk_that_fills_up_stops_the_run_with_the_way_on(
+    out, unbroken, monkeypatch, step, advice
+):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{advice}"):
+        patch.setattr(trainer, "SAVE_EVERY", 0)
+        train(make_job(at_step(step, lambda: patch.setattr(os, "fsync", full))), out)
+    assert_same_run(resume(out) if step else train(make_job(), out), unbroken)
 
 
 def test_a_run_can_be_made_outside_the_main_thread(out, unbroken):

@@ -107,14 +107,14 @@ def read_checkpoint(path: Path, family: str | None = None) -> Checkpoint:
 def _read_safetensors(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no checkpoint file at {path}: check the path.")
+    with path.open("rb") as raw:  # safetensors would call a file that may not be read absent
+        opening = raw.read(9)[8:]  # eight bytes of length, then a JSON header
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             # Copies, so that no mapping keeps the file from being replaced on Windows.
             names = file.keys()
             return file.metadata() or {}, {name: file.get_tensor(name).clone() for name in names}
     except safetensors.SafetensorError:
-        with path.open("rb") as raw:
-            opening = raw.read(9)[8:]  # eight bytes of length, then a JSON header
         if opening in (b"{", b""):
             problem = "is truncated or damaged: copy it again, or train it again"
         else:
@@ -143,6 +143,8 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint:
 def _describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
     if isinstance(tokenizer, BPETokenizer):
         return {"kind": "bpe", "merges": list(tokenizer.merges)}
+    if not hasattr(tokenizer, "symbols"):
+        raise ValueError("Only a CharTokenizer or a BPETokenizer can be saved with a model.")
     return {"kind": "characters", "symbols": tokenizer.symbols}
 
 

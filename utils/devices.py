@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -28,10 +29,26 @@ def mixed_precision(device: torch.device) -> AbstractContextManager:
     return nullcontext()
 
 
+@contextmanager
+def gpu_failures_explained() -> Iterator[None]:
+    """Put it in one sentence when a GPU that worked at first runs out of memory or fails."""
+    try:
+        yield
+    except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+        raise OSError(
+            f"The GPU failed ({_first_line(error)}): "
+            "use --device cpu, with --resume if the run has been saved."
+        ) from None
+
+
 def _problem_with(name: str) -> str | None:
     try:
         ones = torch.ones(2, 2, device=name)
         (ones @ ones).sum().item()
     except Exception as error:  # each backend fails with a type of its own
-        return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        return _first_line(error)
     return None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,22 +1,33 @@
 """Writing a file so that a crash cannot leave half of it."""
 
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 
 def write_whole(path: Path, content: bytes) -> None:
     """Write under another name, then rename: `path` holds either the old content or the new."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.parent / f".{path.name}.partial"
     try:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _rename(partial, path)
     except OSError as error:
         raise type(error)(
             f"{path} cannot be written ({error.strerror}): choose another place."
-        ) from None
+        ) from error
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
+
+
+def _rename(old: Path, new: Path) -> Path:
+    # Windows refuses while a virus scanner, a sync client or a reader has either file open.
+    for pause in (0.05, 0.2, 0.75, 2):
+        with suppress(PermissionError):
+            return old.replace(new)
+        time.sleep(pause)
+    return old.replace(new)

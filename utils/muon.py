@@ -27,7 +27,7 @@ def orthogonalise(x: Matrices, steps: int = 5) -> Matrices:
 
 
 class Muon(torch.optim.Optimizer):
-    """An optimiser for the matrices inside blocks. Give tables, gains and biases to AdamW."""
+    """An optimizer for the matrices inside blocks. Give tables, gains and biases to AdamW."""
 
     def __init__(
         self,

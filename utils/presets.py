@@ -1,7 +1,7 @@
 """The named recipes of `course train`, and starting or resuming one."""
 
-import math
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,7 @@ import torch
 
 from utils.checkpoints import read_checkpoint
 from utils.data import SHAKESPEARE, fetch, read_text
-from utils.devices import pick_device
+from utils.devices import gpu_failures_explained, pick_device
 from utils.recipes import RECIPES, Recipe
 from utils.trainer import Job, Run, run_job
 from utils.translation.job import SHIPPED, translation_job
@@ -39,6 +39,7 @@ def _translation_job(text_file: Path | None, device: torch.device) -> Job:
 PRESETS = {name: Preset(r.steps, partial(_text_job, r)) for name, r in RECIPES.items()}
 PRESETS["translation"] = Preset(5000, _translation_job)
 DEFAULT_PRESET = "standard"
+MAX_LENGTH = 10**9  # steps or seconds
 
 
 def train(
@@ -62,7 +63,7 @@ def train(
         _require_free(out)
         run = _new_run(preset or DEFAULT_PRESET, steps, seconds, seed or 0)
     where = pick_device(device)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), gpu_failures_explained():
         torch.manual_seed(run.seed)
         job = _preset(run.preset).make_job(Path(text) if text else None, where)
         if resumed and job.data_sha256 != run.data_sha256:
@@ -70,7 +71,22 @@ def train(
         run.data_sha256 = job.data_sha256
         if run.validation_loss is None:
             run_job(job, run, out, resumed)
+            _say_if_learned_by_heart(job, run)
     return run
+
+
+@torch.no_grad()
+def _say_if_learned_by_heart(job: Job, run: Run) -> None:
+    # Both signs are needed: a gap alone may only mean that the text's last tenth is different.
+    if job.enough_steps and run.step > 2.5 * job.enough_steps and run.validation_loss is not None:
+        seen = job.batch_loss(run.step).item()
+        if run.validation_loss - seen > 0.75:
+            print(
+                f"The model has learned the text by heart (a loss of {seen:.2f} on it, and "
+                f"{run.validation_loss:.2f} on the part kept back): use a longer text, "
+                f"or train again with --steps {job.enough_steps} and another --out.",
+                file=sys.stderr,
+            )
 
 
 def _preset(name: str) -> Preset:
@@ -83,8 +99,8 @@ def _new_run(preset: str, steps: int | None, seconds: float | None, seed: int) -
     if steps is not None and seconds is not None:
         raise ValueError("Give --steps or --seconds, not both.")
     for name, length in (("steps", steps), ("seconds", seconds)):
-        if length is not None and not 0 < length < math.inf:
-            raise ValueError(f"--{name} must be above 0, and finite, not {length}.")
+        if length is not None and not 0 < length <= MAX_LENGTH:
+            raise ValueError(f"--{name} must be above 0 and at most {MAX_LENGTH:,}, not {length}.")
     if not 0 <= seed < 2**32:
         raise ValueError(f"--seed must lie between 0 and {2**32 - 1}, not {seed}.")
     return Run(preset, seed, None if seconds else steps or _preset(preset).steps, seconds)

@@ -1,10 +1,12 @@
 """Recipes for a model of characters: the lesson's own, and the tuned ones that close lesson 6.6."""
 
 import hashlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
+import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
@@ -27,6 +29,8 @@ from utils.training import (
 )
 
 MAX_VALIDATION = 1_000_000  # characters, so that a huge text is not followed by minutes of scoring
+PIECE = 100_000  # characters encoded at once
+FEWEST_STEPS = 8  # that are worth taking, however short the text
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,14 @@ class Recipe:
     batch_size: int
 
     clip = True
+    passes = 40  # roughly how many readings of a short text still help
 
     def job(self, text: str, device: torch.device) -> Job:
         tokenizer, context = CharTokenizer(text), self.config.context
-        tokens = torch.tensor(tokenizer.encode(text), dtype=torch.int32)
-        training, validation = split_corpus(tokens, context)
+        training, validation = split_corpus(encode_corpus(text, tokenizer), context)
         model = self.model(tokenizer.vocab_size).to(device)
         batch = self.batches(training)
+        enough = self.passes * len(training) // (self.batch_size * context)
         return Job(
             model,
             tokenizer,
@@ -54,6 +59,7 @@ class Recipe:
             validate=lambda: validation_loss(model, validation[:MAX_VALIDATION], context),
             data_sha256=hashlib.sha256(text.encode()).hexdigest(),
             clip=self.clip,
+            enough_steps=max(FEWEST_STEPS, enough),
         )
 
     def model(self, vocab_size: int) -> DecoderOnly:
@@ -77,7 +83,8 @@ class Tuned(Recipe):
     matrix_decay: float = 0.0
     ngram_decay: float = 0.0
 
-    clip = False  # neither optimiser's step grows with the gradient
+    clip = False  # neither optimizer's step grows with the gradient
+    passes = 2
 
     def model(self, vocab_size: int) -> DecoderOnly:
         model = super().model(vocab_size)
@@ -110,10 +117,10 @@ class Tuned(Recipe):
         per_pass = len(tokens) // context - 1
 
         @lru_cache(1)
-        def starts(nth_pass: int) -> list[int]:
+        def starts(nth_pass: int) -> np.ndarray:
             random = torch.Generator().manual_seed((seed + 1_000_003 * nth_pass) % 2**32)
             shift = torch.randint(context, (), generator=random)
-            return (torch.randperm(per_pass, generator=random) * context + shift).tolist()
+            return (torch.randperm(per_pass, generator=random) * context + shift).numpy()
 
         def batch(step: int) -> Windows:
             wanted = range(step * self.batch_size, (step + 1) * self.batch_size)
@@ -121,6 +128,17 @@ class Tuned(Recipe):
             return tokens[firsts[:, None] + torch.arange(context + 1)].long()
 
         return batch
+
+
+def encode_corpus(text: str, tokenizer: CharTokenizer) -> Corpus:
+    """Return the ids of the tokenizer's own text, without the list that takes 8 bytes for each."""
+    table = np.zeros(sys.maxunicode + 1, np.uint8 if tokenizer.vocab_size <= 256 else np.int32)
+    table[[ord(symbol) for symbol in tokenizer.symbols]] = tokenizer.encode(tokenizer.symbols)
+    ids = np.empty(len(text), table.dtype)
+    for first in range(0, len(text), PIECE):
+        piece = slice(first, first + PIECE)
+        ids[piece] = table[np.frombuffer(text[piece].encode("utf-32-le"), "<u4")]
+    return torch.from_numpy(ids)
 
 
 def quick_rope(x: Heads, positions: Int[Tensor, " time"]) -> Heads:

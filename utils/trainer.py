@@ -37,6 +37,7 @@ class Job:
     validate: Callable[[], float]
     data_sha256: str
     clip: bool = True  # whether to hold the gradient's length to 1
+    enough_steps: int | None = None  # about where learning the data by heart sets in, if known
 
 
 @dataclass
@@ -64,7 +65,7 @@ def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) ->
     if resumed:
         job.model.load_state_dict(resumed.model.state_dict())
         _restore(job.optimizers, resumed.optimizer)
-    # Only now, because restoring an optimiser replaces its groups.
+    # Only now, because restoring an optimizer replaces its groups.
     groups = [group for optimizer in job.optimizers for group in optimizer.param_groups]
     peaks = [group["lr"] for group in groups]
     job.model.train()
@@ -84,28 +85,37 @@ def run_job(job: Job, run: Run, out: Path, resumed: Checkpoint | None = None) ->
             # Saved before the update, so only weights that have given a finite loss are kept.
             if interrupted.is_set():
                 _save_and_stop(job, run, out)
-            if run.elapsed >= next_save:
+            if saving := run.elapsed >= next_save:
                 _save(job, run, out)
-                next_save = run.elapsed + SAVE_EVERY
             # The rate at the middle of the step, so that even a run of one step learns.
             for group, peak in zip(groups, peaks, strict=True):
                 group["lr"] = peak * job.schedule(run.progress(ahead=0.5))
             _update(job, loss)
             run.step += 1
             run.elapsed += time.perf_counter() - began
+            if saving:  # counted from now, or a slow disk would be written to at every step
+                next_save = run.elapsed + SAVE_EVERY
             bar.set_postfix_str(f"step {run.step:,}, loss {loss.item():.3f}", refresh=False)
             bar.update(min(run.progress(), 1) - bar.n)
     job.model.eval()
     try:
         run.validation_loss = _require_finite(job.validate(), run, out)
-    except KeyboardInterrupt:  # validating on a long text takes minutes
+        _save(job, run, out)
+    except KeyboardInterrupt:  # validating on a long text takes a while
         _save_and_stop(job, run, out)
-    _save(job, run, out)
 
 
 def _save(job: Job, run: Run, out: Path) -> None:
     state = _flatten(job.optimizers) if run.validation_loss is None else {}
-    write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+    try:
+        write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+    except OSError as error:
+        if not out.exists():
+            raise
+        raise type(error)(
+            f"{out} can no longer be written ({getattr(error.__cause__, 'strerror', error)}): "
+            "put that right, then add --resume to go on from the last save."
+        ) from None
 
 
 def _save_and_stop(job: Job, run: Run, out: Path) -> NoReturn:
