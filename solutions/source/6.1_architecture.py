@@ -22,9 +22,11 @@ before.
 
 **How the exercises work.** Run each cell in turn with Shift+Enter. An exercise is a function with a
 gap in it. Fill the gap, run the cell, and run the `check` below it, which tells you what is wrong
-if anything is. You can skip any exercise: later cells ask `my.use` for your answer, and get the
-course's own version, the **reference**, until yours passes. Save the notebook when you finish,
-because later lessons read your answers from it.
+if anything is. You can skip any exercise. Later cells fetch your function with `my.use`, under a
+new name, and get the course's own version, the **reference**, until yours passes. Save the notebook
+when you finish, because later lessons read your answers from it.
+
+The next three cells only set things up. Run them, and there is no need to read them.
 """
 
 # %%
@@ -132,19 +134,22 @@ diagrams.pipeline()
 
 # %% [markdown]
 r"""
-An **embedding** is a table with a row of learned numbers for each thing that it describes. One
-table turns each id into a vector of 64 numbers, which is our model's **width**. A second turns each
-*position* into such a vector, and the two are added. The position table has 64 rows too, so the
-model can read at most 64 tokens at a time. That limit is its **context**.
+First, each id picks a row from a table of learned numbers. That row is the token's **embedding**, a
+vector of 64 numbers, and 64 is our model's **width**. The token's *position* in the text (0, 1, 2
+and so on) picks a row from a second table, and the two vectors are added. The position table
+happens to have 64 rows, so the model can read at most 64 tokens at a time. That limit is its
+**context**.
 
 Then come three **blocks**, alike in form but each with its own **weights**, the numbers that
 training adjusts. A block has two steps. In **attention**, each token gathers information from other
-tokens. In the **feed-forward network**, each token works on its own vector, alone. Attention is the
-only place in the whole model where tokens meet.
+tokens: it looks at them, or *attends* to them. In the **feed-forward network**, each token works on
+its own vector, alone. Attention is the only place in the whole model where tokens meet.
 
-At the end a **norm** brings each vector to a standard size, and a linear layer, the **head**, turns
-it into 65 scores, one for each character that might come next. These raw scores are the **logits**.
-The diagram's last step, which we come to shortly, turns them into probabilities.
+A **norm** rescales a vector so that its numbers are neither huge nor tiny. There is one before each
+step of a block, which the diagram leaves out, and a final one after the blocks. Then a linear
+layer, the **head**, turns each vector into 65 scores, one for each character that might come next.
+These raw scores are the **logits**. The diagram's last step, which we come to shortly, turns them
+into probabilities.
 
 PyTorch has all of this in stock. It calls a block a `TransformerEncoderLayer`.
 """
@@ -160,7 +165,7 @@ class StockModel(nn.Module):
             64, 4, 256, dropout=0.0, activation="gelu", batch_first=True, norm_first=True
         )
         self.blocks = nn.TransformerEncoder(block, num_layers=3, enable_nested_tensor=False)
-        self.ln_f = nn.LayerNorm(64)
+        self.ln_f = nn.LayerNorm(64)  # the final norm
         self.head = nn.Linear(64, 65)
 
     def embed(self, ids):
@@ -179,11 +184,11 @@ r"""
 Take the block's arguments on trust for now. The 4 is how many attentions run side by side (6.3),
 and 256 is the width inside the feed-forward network (6.4). Without `batch_first`, stock layers
 expect time to be the first axis. `TransformerEncoder` copies the one block, so our three start out
-equal, and only training would set them apart. The **mask** stops each token from looking at later
-ones, and we return to it below.
+equal, and only training would set them apart. The **mask** in `forward` stops each token from
+looking at later ones, and we return to it below.
 
-**Predict.** The prompt in the next cell has 32 characters. What shape goes into the second block,
-and what shape comes out of the head?
+**Predict.** A text that we give to a model is a **prompt**, and the one in the next cell has 32
+characters. What shape goes into the second block, and what shape comes out of the head?
 """
 
 # %%
@@ -219,10 +224,10 @@ diagrams.recurrence_and_attention()
 
 # %% [markdown]
 r"""
-That has three costs. A word reaches one fifty places later only by surviving fifty updates, and the
-training signal must survive the same trip backwards. The state has one size, however much there is
-to remember. And the fiftieth step cannot start until the forty-ninth is done, which wastes hardware
-that is built to do thousands of things at once.
+That has three costs. To affect a word fifty places later, a word must survive fifty updates of the
+state, and in training the gradient must survive the same trip backwards. The state has one size,
+however much there is to remember. And the fiftieth step cannot start until the forty-ninth is done,
+which wastes hardware that is built to do thousands of things at once.
 
 Attention removes all three: any token reads any earlier one in a single step, every token's vector
 stays available, and all positions are computed together. It has a price of its own. Every token is
@@ -282,7 +287,7 @@ knows that a word has either just ended or needs an ending, as in `proceeds` or 
 
 We can put a number on how undecided a model is. Call $-\ln p$ the **surprise** of an outcome that
 had probability $p$. A certain outcome carries none, and a rare one carries a lot. The **entropy**
-of a distribution is its average surprise:
+of a distribution is its average surprise, with each outcome weighted by its probability:
 
 $$H = -\sum_i p_i \ln p_i$$
 
@@ -326,9 +331,9 @@ die. That is the right place to start, since it knows nothing.
 
 The next cell is a **widget**, a picture with controls. It runs your `encode`, `next_probabilities`
 and `entropy` on whatever you type, and follows one position down through both models. If you solve
-an exercise later, run its `my.use` cell and the widget again. A widget needs its kernel, so in a
-reopened notebook you will find a still picture, under the words “model not found”, until you run
-the cell.
+an exercise later, run its `my.use` cell and the widget again. In a reopened notebook you will find
+a still picture, under the words “model not found”, until you run the cells again. (That is
+Jupyter's message, and is not about our model.)
 """
 
 # %%
@@ -423,8 +428,8 @@ for name, part in {"attention": "self_attn", "feed-forward": "linear"}.items():
 r"""
 Less than a third. Of 162,561 parameters, attention has 49,920 (30.7%) and the feed-forward networks
 have 99,264 (61.1%). That ratio of one to two is set by the design of the block, so it holds in
-GPT-3 too, which is a million times larger. See for yourself: the widget makes a model of any size,
-and your function counts it.
+GPT-3 too, a language model a million times larger than ours. See for yourself: the widget makes a
+model of any size, and your function counts it.
 """
 
 # %%
@@ -437,13 +442,13 @@ assert round((count(gpt2, "") - count(gpt2, "head")) / 1e6) == 124
 # %% [markdown]
 r"""
 Double the blocks, and attention and the feed-forward networks double. Double the width instead and
-they nearly quadruple, because their weights are tables that grow both ways. The context moves only
-the embedding. Now go back to our small model, and give it a vocabulary of 50,257 tokens: the
-embedding and the head become nearly all of it.
+they nearly quadruple, because their weights are tables that grow both ways. A longer context
+enlarges only the embedding. Now go back to our small model, and give it a vocabulary of 50,257
+tokens: the embedding and the head become nearly all of it.
 
 That is the vocabulary of GPT-2, a language model of 2019. Set the width to 768, the blocks to 12
-and the context to 1,024, and you have the smallest GPT-2. Leave out the head, for which it reuses
-its token table, and 124 million parameters remain.
+and the context to 1,024, and you have the smallest GPT-2. It has no separate head, but reuses its
+token table for that job (6.5). Subtract the head, and 124 million parameters remain.
 
 ## Who may look at whom
 
@@ -455,7 +460,7 @@ course **True means "may attend"**. The mask that hides the future is called **c
 
 Write `causal_mask(n)`. It returns a tensor of shape `(n, n)` and dtype `torch.bool`, in which entry
 `[i, j]` is True when position `i` may attend to position `j`. A position may attend to itself and
-to every earlier one.
+to every earlier one. Build it yourself, without the stock function that our model calls.
 """
 
 
@@ -498,7 +503,7 @@ Without a mask, the last letter reaches all the way back and moves the first pos
 
 Neither is wrong. They are different kinds of model, and the mask is nearly all that separates the
 three **families** of Transformer. Here they are, with whole words as tokens. The triangles are your
-mask. Slide from the first word to the last. For which word do the top two families agree?
+mask. Slide from the first word to the last. Which word sees the same in the top two families?
 """
 
 # %%
@@ -506,13 +511,13 @@ widgets.families(make_mask)
 
 # %% [markdown]
 r"""
-An **encoder**, such as BERT, lets every token see every other. It is trained to fill in tokens that
-have been blanked out, and it suits tasks in which the whole text is given, such as classifying or
-searching. It is not trained to write from left to right.
+An **encoder**, such as the model BERT, lets every token see every other. It suits tasks in which
+the whole text is given, such as classifying or searching.
 
 A **decoder**, such as GPT, uses the causal triangle, and is trained to predict the next token. Only
 its last word sees the whole text, as every word of an encoder does. Our model is a decoder, despite
-the name of the PyTorch class that it is made from.
+the name of the PyTorch class that it is made from. (Neither word has anything to do with your
+`encode` and `decode`.)
 
 An **encoder-decoder**, such as T5 or the original Transformer, has one of each. The encoder reads a
 *source* text, say in English. The decoder writes a *target* text, say in French, and it has an
@@ -548,6 +553,69 @@ r"""
 There is one output for each target token. All seven depend on the end of the source, through the
 rectangle, and only the last depends on the end of the target, because of the triangle.
 
+### Filling in a blank
+
+An encoder cannot learn by predicting the next token, since it could simply look. So we blank a
+token out, and train it to say what was there. A few seconds are enough to try that, on snippets of
+five characters. For the blank we borrow `$`, which the corpus uses only once.
+"""
+
+
+# %%
+class Encoder(StockModel):
+    def forward(self, ids):
+        return self.head(self.ln_f(self.blocks(self.embed(ids))))  # no mask
+
+
+snippets = as_batch(text[:200_000]).reshape(-1, 5)
+seen, unseen = snippets[:-2000], snippets[-2000:]
+blank = symbols.index("$")
+
+torch.manual_seed(0)
+encoder = Encoder()
+optimizer = torch.optim.Adam(encoder.parameters(), lr=0.005)
+for _ in range(2 if quick else 200):
+    batch = seen[torch.randint(len(seen), (128,))]
+    hidden = torch.arange(5) == torch.randint(5, (128, 1))  # True at one place in each snippet
+    loss = F.cross_entropy(encoder(torch.where(hidden, blank, batch))[hidden], batch[hidden])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+# %% [markdown]
+r"""
+**Predict.** We test it on snippets that it has not seen. Which is easier to fill in, `th$ k` or
+`the $`? And if we give it `the␣` with no blank, and read its last position as `write` does, will it
+tell us what comes next?
+"""
+
+# %% tags=["varies"]
+right = {}
+for name, place in {"a blank in the middle": 2, "a blank at the end": 4}.items():
+    blanked = torch.where(torch.arange(5) == place, blank, unseen)
+    right[name] = encoder(blanked)[:, place].argmax(dim=-1) == unseen[:, place]
+right["the next character"] = predict(encoder, unseen[:, :4]).argmax(dim=-1) == unseen[:, 4]
+right["always guessing a space"] = unseen[:, 4] == symbols.index(" ")
+
+for name, hits in right.items():
+    print(f"{name:<24}{hits.float().mean():4.0%} right")
+
+# %% tags=["claim"]
+if not quick:
+    assert text.count("$") == 1
+    middle, end, following, space = (hits.float().mean() for hits in right.values())
+    assert middle > 1 / 3 > end > space + 0.05 > following
+
+# %% [markdown]
+r"""
+With neighbours on both sides, it restores more than a third of the blanks. Read as a decoder, it
+does about as badly as always guessing a space, or worse, because nothing has trained a position to
+speak for the one after it. We could make it write by putting a blank at the end again and again,
+but there it has nothing on the right to read, and does worse than in the middle. A real encoder
+trains on long texts, where hardly any blank comes last. In the
+[pretrained models lab](labs/pretrained_models.ipynb#BERT-fills-in-a-gap), BERT fills in whole
+words.
+
 ## The residual stream
 
 A block does not replace a token's vector. Each of its two steps computes a correction and *adds*
@@ -563,8 +631,8 @@ diagrams.residual_stream()
 r"""
 We can watch earlier words seep into a lane. `good lord` and `evil lord` end in the same character
 at the same position, so their last vectors start out identical. To compare two vectors we use the
-**cosine** of the angle between them, which is 1 when they point the same way and 0 when they are at
-right angles, as unrelated vectors nearly are.
+**cosine** of the angle between them, which is 1 when they point the same way, −1 when they point
+opposite ways, and 0 when they are at right angles, as unrelated vectors nearly are.
 """
 
 # %%
@@ -577,9 +645,9 @@ for number, block in enumerate(model.blocks.layers, 1):
 # %% [markdown]
 r"""
 The cosine goes 1.000, 0.997, 0.989, 0.978. Each block mixes in a little more of the first word, and
-yet the vector remains mostly what it was, because blocks only add to it. These weights are random,
-so the drift means nothing so far. It shows that there is a path for training to use. We repeat the
-experiment on your trained model in 6.6.
+yet the vector remains mostly what it was, because untrained blocks add only a little. Their weights
+are random, so the drift means nothing so far. It shows that there is a path for training to use. We
+repeat the experiment on your trained model in 6.6.
 
 ## What has changed since 2017
 
@@ -623,7 +691,8 @@ order, left to right and then top to bottom, and so do the pixels within a patch
 4 5 6 7               [2, 3, 6, 7]
 ```
 
-Loops will do. It can also be done with two calls to `reshape` and one to `transpose`.
+Loops and slices will do, with `torch.stack` to join the patches. It can also be done with two calls
+to `reshape` and one to `transpose`, which swaps two axes.
 """
 
 
@@ -656,10 +725,11 @@ plots.image_patches(image, patches, "A picture of a boot becomes a sequence of 1
 
 # %% [markdown]
 r"""
-The block that read Shakespeare took the boot without complaint. Add position vectors, stack some
-blocks with no mask, and that is a Vision Transformer. Sound can be cut into short slices in the
-same way. And since all of these end as vectors of one width, patches and words can sit in the same
-sequence and attend to each other, which is how many models that discuss pictures work.
+A linear layer turns each patch's 49 pixels into a vector of our width, and the block that read
+Shakespeare takes the boot without complaint. Add position vectors, stack some blocks with no mask,
+and that is a Vision Transformer. Sound can be cut into short slices in the same way. And since all
+of these end as vectors of one width, patches and words can sit in the same sequence and attend to
+each other, which is how many models that discuss pictures work.
 
 ## The road ahead
 """
@@ -680,6 +750,7 @@ r"""
 | Logits | The head's raw scores, which the softmax turns into probabilities |
 | Entropy | Average surprise, in nats |
 | Causal mask | The rule that a position sees only itself and its past |
+| Encoder, decoder | A stack of blocks without the causal mask, and one with it |
 | Residual stream | Each token's vector on its way through the model, to which every step adds |
 
 ## Recap

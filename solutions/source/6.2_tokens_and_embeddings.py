@@ -97,8 +97,11 @@ Try it on `banana band`, writing `␣` for the space. The pair `a n` comes three
 other, so the first merge gives `b an an a ␣ b an d`. Now `b an` comes twice, and the second merge
 gives `ban an a ␣ ban d`. Eleven tokens have become six, and a merged token has itself been merged.
 
-For the smallest pieces we take **bytes**. Unicode has over a hundred thousand characters, but the
-UTF-8 encoding spells each of them with one to four bytes, and there are only 256 of those.
+For the smallest pieces we take **bytes**. Unicode, the list of the world's characters, has over a
+hundred thousand, but the UTF-8 encoding spells each of them with one to four bytes, and there are
+only 256 of those. In Python, a string's `encode` method gives a `bytes` object, written like
+`b"ban"`. It can be added and joined as strings can, `list` shows its numbers, and its `decode`
+method gives the string back.
 """
 
 # %%
@@ -165,8 +168,8 @@ That is all that it takes to train a tokenizer. We keep two records as we go: `m
 pair to its new id, in the order of learning, and `pieces` maps each id to the bytes that it stands
 for.
 
-**Predict.** Which pair of characters is the commonest in English verse? Remember that the space is
-one.
+**Predict.** Which pair of characters is the commonest in Shakespeare? Remember that the space is a
+character too.
 """
 
 # %%
@@ -191,8 +194,8 @@ The first merge is `e` followed by a space. Sixty merges are enough to find whol
 to remove a third of the tokens.
 
 Now a new text arrives. How do we encode it? It is tempting to run the same loop, merging whatever
-is commonest in the new text. But the model has learned what each token means from the corpus, and
-must get a word in the pieces that it saw there. So encoding counts nothing. It replays the merges,
+is commonest in the new text. But a model learns what each token means from the corpus, so a word
+must always be cut as it was cut there. Encoding therefore counts nothing. It replays the merges,
 earliest first. A merge's place in that order is its **rank**.
 
 The order matters whenever two merges want the same token. If `b c` was learned before `a b`, then
@@ -261,7 +264,7 @@ corpus fills the context faster.
 
 ### BPE at full size
 
-Our loop recounts the whole text for each merge, which is slow. The reference, `BPETokenizer`, makes
+Our loop recounts the whole text for each merge, which is slow. The course's `BPETokenizer` makes
 two changes that real tokenizers make too. It first cuts the text into words, each with the space
 before it, and never merges across them, so that `king,` and `king.` share the token for `king`. And
 it recounts only the words that a merge has touched. How does the length of the held-out text fall
@@ -291,19 +294,21 @@ widgets.three_ways(to_ids, bpe, words, known)
 # %% tags=["claim"]
 assert len(BPETokenizer(list(bpe.merges)[:12]).encode(" the")) == 1
 assert [len(bpe.encode(s)) for s in ("king", " king", " KING", "1564")] == [1, 1, 1, 4]
+spelt = [bpe.decode([i]) for i in bpe.encode(" kingdoms unthankful")]
+assert spelt == [" kingdom", "s", " unt", "han", "k", "ful"]
 
 # %% [markdown] facts="50,257"
 r"""
 With a third of the word-level vocabulary, BPE gets within reach of the word-level length, and it
-spells the unseen `Prospero` from pieces. Common words are single tokens. The pieces of rarer ones
-sometimes match their grammar, and sometimes do not, since only frequency chose them. GPT-2 does the
-same on a larger scale, with 50,257 tokens.
+spells the unseen `Prospero` from pieces. Common words are single tokens. Rarer ones are cut where
+frequency says, which may make sense (`␣kingdom` and `s`) or not (`␣unt`, `han`, `k` and `ful`).
+GPT-2 does the same on a larger scale, with 50,257 tokens.
 
 Drag the merges down to 0, where every token is a byte, and then slowly up. `␣the` is whole within a
 dozen merges, long before `␣kingdom`, and a piece once joined never comes apart. Then type your own
 text. `king`, `␣king` and `␣KING` are unrelated ids. A year falls into single digits, since the
-corpus has no two digits in a row. With an accent or an emoji, the other two rows run out of ids,
-and BPE goes back to bytes.
+corpus has no two digits in a row. With an accent or an emoji, the other two rows have no id to
+give, while BPE falls back on bytes.
 
 Our Shakespeare model will stay with characters. It is so small that a table of thousands of rows
 would outweigh all of its blocks, and it is instructive to watch it learn to spell. The translator
@@ -331,9 +336,9 @@ Padding means nothing, so no real token should be influenced by it. In 6.3 a mas
 ## From ids to vectors
 
 An id is only a label, and feeding it to a network as a number would claim that token 48 lies
-between tokens 47 and 49. The neutral way to say "token 2 of 5" is a **one-hot** vector,
-$(0, 0, 1, 0, 0)$, in which all tokens are equally far apart. What does a linear layer, without a
-bias, make of one?
+between tokens 47 and 49. The neutral way to say "id 2, in a vocabulary of 5" is a **one-hot**
+vector, $(0, 0, 1, 0, 0)$, since any two such vectors are equally far apart. A linear layer without
+a bias just multiplies its input by a matrix (`@` in Python). What does it make of this one?
 """
 
 # %%
@@ -352,8 +357,9 @@ training. The numbers in a token's vector are called its **features**.
 ### Exercise 5: look up
 
 Write `lookup(table, ids)`. `table` has the shape `(vocabulary, d)`, and `ids` is a tensor of
-integers of any shape. Return each id's row, in a tensor with the shape of `ids` and one more axis
-of length `d`. Do not use PyTorch's embedding layer or function.
+integers of any shape, even a single id with no axes. Return each id's row, in a tensor with the
+shape of `ids` and one more axis of length `d`: ids of shape `(2, 3)` give `(2, 3, d)`. Do not use
+PyTorch's embedding layer or function.
 """
 
 
@@ -371,8 +377,9 @@ check("lookup", lookup)
 # %% [markdown]
 r"""
 What does training put in those rows? Here is the table of the trained model from 6.1. Its rows have
-64 numbers, and a page has two dimensions, so we project them onto the two directions in which they
-are most spread out. These are called the principal directions.
+64 numbers, and a page has two dimensions, so we draw their shadow, from the angle at which it is
+most spread out. The shadow's two axes are called the principal directions, and you can take on
+trust the `svd` that finds them.
 
 **Predict.** The model was never told what a vowel or a capital is. Will they show?
 """
@@ -400,14 +407,15 @@ r"""
 Two dimensions keep little of the 64, and still punctuation has moved off to the right and the
 vowels keep to the upper half. Capitals form no group of their own, and the nearest neighbours,
 which use all 64 numbers, show why: `a` is closest to `A` and `T` to `t`. The full stop is next to
-the other marks that end a sentence, and the comma next to the semicolon.
+the other marks that end a sentence, and the comma next to the semicolon. Rare characters, such as
+`X` and `3`, have had little training, so make nothing of where they turn up.
 
 Characters that are followed by similar things get similar rows, because the rest of the model can
 then treat them alike. That is the only sense in which an embedding has a meaning.
 
 Notice also what a table cannot do. It has one row for `e`, whichever word the `e` is in. With word
-tokens, `bank` would get one vector for rivers and for money. An embedding knows no context, and
-supplying that is the job of the blocks.
+tokens, `bank` would get one vector for rivers and for money. An embedding knows nothing of the
+tokens around it. Bringing those in is the job of the blocks.
 
 ## Order must be supplied
 
@@ -449,11 +457,11 @@ for name, step in {"as they are": lambda x: x, "after a nonlinear step": torch.r
 # %% [markdown]
 r"""
 Not at first, which catches most people out: the same five words and the same five positions go into
-both sums. But the individual vectors now differ, so any nonlinear step that treats them one by one
-can tell the sentences apart, and a Transformer is full of such steps.
+both sums. But the individual vectors now differ. Put each through a nonlinear step first, here a
+ReLU, and the averages differ too. A Transformer is full of such steps.
 
-Does adding not garble the token? In two dimensions it would. In 64 there is room for the two tables
-to use nearly separate directions, and a linear layer can then read either without the other.
+Does adding a position garble the token? In two dimensions it would. In 64 there is room for the two
+tables to use nearly separate directions, and a linear layer can then read either without the other.
 """
 
 # %%
@@ -463,10 +471,11 @@ diagrams.embedding_lookup()
 r"""
 ### Exercise 6: the input embedding
 
-Complete the module, which will be the first layer of your own model. The constructor makes two
-`nn.Embedding` tables of width `d_model`: `self.tokens`, with `vocab_size` rows, and
-`self.positions`, with `context` rows. Keep to those names, because weights will be copied in and
-out by name. Calling a table on a tensor of ids looks them up.
+Complete the module, which will be the first layer of your own model. From here on, code calls the
+model's width `d_model`. The constructor makes two tables of that width, each an
+`nn.Embedding(rows, width)`: `self.tokens`, with `vocab_size` rows, and `self.positions`, with
+`context` rows. Keep to those names, because weights will be copied in and out by name. Such a table
+is a layer, so you look ids up by calling it on them, without square brackets.
 
 `forward` takes `ids` of shape `(batch, time)`, where `time` is at most `context`. It returns each
 token's vector plus its position's vector, counting positions from 0: `(batch, time, d_model)`. If
@@ -512,16 +521,17 @@ plots.heat_map(places @ places.T, "position", "position", "cosine", caption)
 
 # %% [markdown]
 r"""
-Partly. A blue band along the diagonal says that neighbouring positions have become alike, and the
-orange corners that the two ends of the window have moved apart. Much of the first noise is still
-there. The model made these vectors just useful enough, and had no reason to make them tidy.
+Partly. The dark diagonal is only each position compared with itself. The pale blue beside it says
+that neighbouring positions have become a little alike, and the orange corners that the two ends of
+the context have moved apart. Much of the starting noise is still there. The model made these
+vectors just useful enough, and had no reason to make them tidy.
 
 ## Sinusoidal positions
 
 A learned table has a hard edge: there is no row 64, so there can be no 65th token. The 2017 paper
-used a formula in place of a table, which has no parameters and is defined at any position.
+computed the rows from a formula, which has no parameters and works at any position.
 
-Think of a clock. The second hand tells nearby moments apart, and the hour hand distant ones.
+Think of a clock. The minute hand tells nearby moments apart, and the hour hand distant ones.
 Together they name a time exactly, with numbers that never grow large. **Sinusoidal positions** for
 a width of $d$ are a clock with $d/2$ hands, numbered from 0. At position $p$, hand $i$ has turned
 through the angle $p / 10000^{2i/d}$, and we record its sine and cosine in two neighbouring columns:
@@ -529,8 +539,9 @@ through the angle $p / 10000^{2i/d}$, and we record its sine and cosine in two n
 $$\text{table}[p,\, 2i] = \sin\frac{p}{10000^{2i/d}}, \qquad \text{table}[p,\, 2i+1] = \cos\frac{p}{10000^{2i/d}}$$
 
 With $d = 4$ there are two hands. The first has $i = 0$ and turns one radian for each position. The
-second has $10000^{2/4} = 100$ below the line, and turns a hundred times more slowly. So position 0
-is $(0, 1, 0, 1)$, and position 1 is $(\sin 1, \cos 1, \sin \frac{1}{100}, \cos \frac{1}{100})$.
+second divides the position by $10000^{2/4} = 100$, and so turns a hundred times more slowly. So
+position 0 is $(0, 1, 0, 1)$, and position 1 is
+$(\sin 1, \cos 1, \sin \frac{1}{100}, \cos \frac{1}{100})$.
 
 ### Exercise 7: sinusoids
 
@@ -566,9 +577,10 @@ plots.heat_map(waves, "feature", "position", "value", caption)
 
 # %% [markdown]
 r"""
-Each row names an absolute position. But the pairing of sine with cosine gives something more.
-Measure how alike two rows are by their **dot product**: multiply them column by column, and add up.
-A hand that stands at angle $a$ in one and $b$ in the other contributes
+Each row names an *absolute* position, a place counted from the start of the text. But pairing sine
+with cosine also tells us about *relative* position, how far apart two places are. Measure how alike
+two rows are by their **dot product**: multiply them column by column, and add up. A hand that
+stands at angle $a$ in one and $b$ in the other contributes
 $\sin a \sin b + \cos a \cos b = \cos(a - b)$, which depends only on how far it has turned between
 them.
 
@@ -607,9 +619,10 @@ kinds of position. And although the formula goes on for ever, a model seldom doe
 beyond those that it was trained on.
 
 One detail remains. The 2017 model multiplied its token vectors by $\sqrt{d}$ before adding the
-positions. The paper does not say why, but here is the usual explanation. That model used its token
-table as its head too, which calls for small entries (6.5), say $1/\sqrt{d}$ each. Sinusoids have a
-fixed size, and cannot shrink to match. Compare their lengths.
+positions. The paper does not say why, but here is the usual explanation. That model reused its
+token table as its head, and a head needs small weights (6.5), say about $1/\sqrt{d}$ each.
+Sinusoids always swing between −1 and 1. Compare the lengths of the two kinds of vector, measured as
+arrows: the root of the sum of their squares.
 """
 
 # %%
