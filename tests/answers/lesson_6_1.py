@@ -38,6 +38,9 @@ for mistake, answer in [
     (None, lambda text, symbols: [symbols.index(c) for c in text.strip()]),
     (None, lambda text, symbols: [symbols.index(c) for c in text.lower()]),
     (None, lambda text, symbols: [i for i, c in enumerate(symbols) if c in text]),
+    (None, lambda text, symbols: [text.index(c) for c in symbols]),
+    (None, lambda text, symbols: [symbols.index(c) for c in text[:1]]),
+    (None, lambda text, symbols: [symbols[c] for c in text]),
     ("hard_coded_size", lambda text, symbols: [ALPHABET.index(c) for c in text]),
 ]:
     wrong("encode", mistake)(answer)
@@ -81,6 +84,8 @@ for mistake, answer in [
     (None, lambda ids, symbols: "".join(symbols[i] for i in ids if i)),
     (None, lambda ids, symbols: "".join(sorted(symbols)[i] for i in ids)),
     (None, lambda ids, symbols: str([symbols[i] for i in ids])),
+    (None, lambda ids, symbols: "".join(symbols[i] for i in range(len(ids)))),
+    (None, lambda ids, symbols: " " + "".join(symbols[i] for i in ids)),
 ]:
     wrong("decode", mistake)(answer)
 
@@ -111,8 +116,11 @@ for mistake, answer in [
     ("last_text_not_last_position", lambda model, ids: model(ids)[-1].softmax(dim=-1)),
     ("wrong_shape", lambda model, ids: model(ids)[:, -1:].softmax(dim=-1)),
     ("wrong_shape", lambda model, ids: model(ids)[:, -1:].softmax(dim=-1).squeeze()),
-    (None, lambda model, ids: model(ids)[:, 1].softmax(dim=-1)),
-    (None, lambda model, ids: model(ids).mean(1).softmax(dim=-1)),
+    ("not_the_last_position", lambda model, ids: model(ids)[:, 1].softmax(dim=-1)),
+    ("not_the_last_position", lambda model, ids: model(ids)[:, len(ids) - 1].softmax(dim=-1)),
+    ("not_the_last_position", lambda model, ids: model(ids).mean(1).softmax(dim=-1)),
+    ("not_the_last_position", lambda model, ids: F.softmax(model(ids), dim=2)),
+    (None, lambda model, ids: model(ids)[:, 31].softmax(dim=-1)),
     (None, lambda model, ids: model(ids[:, -1:])[:, 0].softmax(dim=-1)),
 ]:
     wrong("next_probabilities", mistake)(answer)
@@ -130,6 +138,8 @@ right("entropy")(lambda p: -np.sum(p[p > 0].numpy() * np.log(p[p > 0].numpy())))
 for mistake, answer in [
     ("bits_not_nats", lambda p: -sum(x * math.log2(x) for x in p.tolist() if x)),
     ("wrong_sign", lambda p: torch.xlogy(p, p).sum()),
+    ("wrong_sign", lambda p: p @ torch.log(p)),
+    ("bits_not_nats", lambda p: -p @ torch.log2(p)),
     ("softmax_of_probabilities", lambda p: -(p.softmax(0) * p.log_softmax(0)).sum()),
     ("nan_at_zero", lambda p: -p @ torch.log(p)),
     ("nan_at_zero", lambda p: -sum(x * math.log(x) for x in p.tolist())),
@@ -139,6 +149,8 @@ for mistake, answer in [
     ("not_summed", lambda p: -torch.xlogy(p, p)),
     (None, lambda p: torch.xlogy(p, p).sum() / math.log(2)),
     (None, lambda p: -p[p > 0].log().sum()),
+    (None, lambda p: -(p * math.log(p)).sum()),
+    (None, lambda p: -(p * p.log()).sum() if p > 0 else 0),
     (None, lambda p: -(p * (p + 1e-3).log()).sum()),
     (None, lambda p: -(p[p > 0.001] * p[p > 0.001].log()).sum()),
 ]:
@@ -170,7 +182,12 @@ for mistake, answer in [
     ("counts_buffers", counter(torch.numel, tensors=lambda model: model.state_dict().items())),
     # The lesson's model is frozen, so this common recipe would count nothing there.
     ("frozen_left_out", counter(lambda p: p.numel() if p.requires_grad else 0)),
+    ("name_in_part", counter(torch.numel, lambda part, name: name in part)),
+    ("name_in_part", counter(torch.numel, lambda part, name: name == part)),
     (None, counter(lambda p: sum(p.shape))),
+    (None, counter(lambda p: p.numel)),
+    (None, counter(torch.numel, lambda part, name: "part" in name)),
+    (None, counter(torch.numel, tensors=nn.Module.parameters)),
     (None, counter(torch.numel, lambda part, name: not part or part in name.split("."))),
     (None, counter(torch.numel, lambda part, name: part in name and "weight" in name)),
 ]:
@@ -205,6 +222,7 @@ for mistake, answer in [
     ("hard_coded_size", lambda n: torch.ones(4, 4).tril().bool()),
     ("hard_coded_size", lambda n: torch.ones(64, 64).tril().bool()[:n, :n]),
     (None, mask_where(lambda i, j: i == j)),
+    (None, lambda n: torch.ones(n).tril().bool()),
     (None, mask_where(lambda i, j: i - 1 <= j <= i)),
     ("mask_transposed", lambda n: torch.ones(n, n).triu()),
 ]:
@@ -260,5 +278,14 @@ for mistake, answer in [
     ("wrong_dtype", lambda x, s: patches_by_slicing(x, s).double()),
     (None, patches_by_einsum("brycx->bcrxy")),
     (None, patches_by_einsum("brycx->rcbyx")),
+    (None, patches_by_einsum("brcyx->brycx")),
+    ("wrong_shape", lambda x, s: patches_by_slicing(x, s).transpose(0, 1)),
 ]:
     wrong("patchify", mistake)(answer)
+
+
+@wrong("patchify", "patches_overlap")
+def patches_a_pixel_apart(images, size):
+    _, height, width = images.shape
+    corners = [(y, x) for y in range(height // size) for x in range(width // size)]
+    return torch.stack([images[:, y : y + size, x : x + size].flatten(1) for y, x in corners], 1)

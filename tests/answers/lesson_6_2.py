@@ -34,6 +34,9 @@ for mistake, answer in [
     (None, lambda ids: Counter((ids[i - 1], ids[i]) for i in range(len(ids)))),
     (None, lambda ids: Counter(p for p in pairwise(ids) if all(p))),
     (None, lambda ids: Counter(ids)),
+    (None, lambda ids: Counter((ids[i], ids[i + 1]) for i in range(len(ids)))),
+    (None, lambda ids: Counter(ids[i : i + 2] for i in range(len(ids) - 1))),
+    (None, lambda ids: {pair: n - 1 for pair, n in Counter(pairwise(ids)).items()}),
 ]:
     wrong("pair_counts", mistake)(answer)
 
@@ -69,7 +72,7 @@ def merger(bug=None):
         out = ids if bug == "in place" else list(ids)
         i = 0
         while i < len(out) - (2 if bug == "stops early" else 1):
-            found = tuple(out[i : i + 2])
+            found = out[i : i + 2] if bug == "compares a list" else tuple(out[i : i + 2])
             if found == pair or (bug == "either order" and set(found) == set(pair)):
                 out[i : i + (1 if bug == "keeps second" else 2)] = [new_id]
                 if bug == "breaks":
@@ -111,6 +114,7 @@ right("bpe_merge")(merger())
 for mistake, answer in [
     ("last_token_dropped", merge_by_index("forgets last")),
     ("first_occurrence_only", merger("breaks")),
+    ("nothing_merged", merger("compares a list")),
     ("second_token_kept", merger("keeps second")),
     ("pair_order_lost", merger("either order")),
     ("merged_from_right", lambda ids, pair, new: merge_as_text(ids[::-1], pair[::-1], new)[::-1]),
@@ -124,6 +128,12 @@ for mistake, answer in [
     (None, lambda ids, pair, new_id: [t for t in merge_as_text(ids, pair, new_id) if t]),
 ]:
     wrong("bpe_merge", mistake)(answer)
+
+
+@wrong("bpe_merge", "second_token_kept")
+def merge_in_a_for_loop(ids, pair, new_id):
+    """Drops the last token too."""
+    return [new_id if (ids[i], ids[i + 1]) == pair else ids[i] for i in range(len(ids) - 1)]
 
 
 @wrong("bpe_merge", None)
@@ -171,8 +181,19 @@ for mistake, answer in [
     ("code_points", encoder(earliest, start=lambda text: [ord(c) for c in text])),
     (None, replay(sorted)),
     (None, replay(lambda merges: list(merges)[:1])),
+    (None, encoder(earliest, start=list)),
+    ("merges_lost", replay(lambda merges: list(merges)[-1:])),
 ]:
     wrong("bpe_encode", mistake)(answer)
+
+
+@wrong("bpe_encode", "merges_lost")
+def encode_without_items(text, merges):
+    ids = list(text.encode())
+    for pair, new_id in merges:
+        ids = merge_on_a_stack(ids, pair, new_id)
+    return ids
+
 
 # bpe_decode
 
@@ -198,6 +219,9 @@ for mistake, answer in [
     ("broken_bytes_not_replaced", decoder(errors="ignore")),
     ("wrong_type", lambda ids, pieces: b"".join(pieces[i] for i in ids)),
     (None, decoder(encoding="latin-1")),
+    (None, lambda ids, pieces: "".join(pieces[i] for i in ids).decode(errors="replace")),
+    (None, lambda ids, pieces: str(b"".join(pieces[i] for i in ids))),
+    (None, lambda ids, pieces: bytes(ids).decode(errors="replace")),
 ]:
     wrong("bpe_decode", mistake)(answer)
 
@@ -219,6 +243,8 @@ for mistake, answer in [
     ("hard_coded_size", lambda table, ids: F.one_hot(ids, 65).float() @ table),
     ("hard_coded_size", lambda table, ids: F.one_hot(ids, 5).float() @ table),
     (None, lambda table, ids: table[ids - 1]),
+    (None, lambda table, ids: torch.stack([table[i] for i in ids])),
+    (None, lambda table, ids: F.one_hot(ids, len(table)) @ table),
 ]:
     wrong("lookup", mistake)(answer)
 
@@ -255,6 +281,8 @@ for mistake, forward in [
     ("returns_nothing", lambda m, ids, x, t: None),
     ("wrong_shape", lambda m, ids, x, t: torch.cat([x, m.positions(t).expand_as(x)], -1)),
     (None, lambda m, ids, x, t: x * m.positions(t)),
+    (None, lambda m, ids, x, t: x + m.positions[t]),
+    (None, lambda m, ids, x, t: x + m.positions(len(t))),
     (None, lambda m, ids, x, t: x + m.positions.weight[-len(t) :]),
 ]:
     wrong("input_embedding", mistake)(embedding(forward))
@@ -317,7 +345,8 @@ for mistake, answer in [
     ("wrong_type", lambda n, d: sinusoids(n, d).numpy()),
     ("calls_builtin", lambda n, d: reference_positions.sinusoidal_positions(n, d)),
     ("exponent_doubled", table_of(lambda p, c, d: wave(c, p / 1e4 ** (2 * c / d)))),
-    (None, table_of(lambda p, c, d: wave(c, p / 1e4 ** (c // 2 * 2 // d)))),
+    ("one_speed", table_of(lambda p, c, d: wave(c, p / 1e4 ** (c // 2 * 2 // d)))),
+    (None, table_of(lambda p, c, d: wave(c, p / 1e4**2 * (c // 2) / d))),
     (None, lambda n, d: sinusoids(n, d).half().float()),
 ]:
     wrong("sinusoidal_positions", mistake)(answer)

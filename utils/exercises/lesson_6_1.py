@@ -134,12 +134,14 @@ ENTROPY = Exercise(
             "Your entropy is 1.44 times too large, which makes it bits. Losses in this course are "
             "in nats: which logarithm gives those?",
             lambda p: _entropy(p) / math.log(2),
+            lambda p: -(p * p.log2()).sum().item(),
         ),
         Mistake(
             "wrong_sign",
             "The size is right, but your entropy is negative. What is the sign of the log of a "
             "probability?",
             lambda p: -_entropy(p),
+            lambda p: (p * p.log()).sum().item(),
         ),
         Mistake(
             "softmax_of_probabilities",
@@ -150,8 +152,8 @@ ENTROPY = Exercise(
         ),
         Mistake(
             "nan_at_zero",
-            "You are right until a probability is 0: its log is -inf, and 0 times that is NaN. How "
-            "much should an outcome that never happens add?",
+            "You are right until a probability is 0. That has no finite log, so you get NaN (not a "
+            "number) or an error. How much should an outcome that never happens add?",
             lambda p: -(p * p.log()).sum().item(),
             lambda p: -sum(x * math.log(x) for x in p.tolist()),
         ),
@@ -214,6 +216,15 @@ NEXT_PROBABILITIES = Exercise(
             "You took every position of the last text. Which axis is time?",
             lambda model, ids: model(ids)[-1].softmax(dim=-1),
         ),
+        Mistake(
+            "not_the_last_position",
+            "Your probabilities do not come from the last position alone, and no other has read "
+            "the whole text. Which index picks it, however long the text and large the batch?",
+            *(partial(_next_probabilities, position=position) for position in (1, -2)),
+            lambda model, ids: _next_probabilities(model, ids, len(ids) - 1),
+            lambda model, ids: model(ids).mean(dim=1).softmax(dim=-1),
+            lambda model, ids: model(ids).softmax(dim=-1),
+        ),
     ],
 )
 
@@ -269,6 +280,12 @@ COUNT_PARAMETERS = Exercise(
             lambda model, part: sum(
                 w.numel() for name, w in model.named_parameters() if name.startswith(part)
             ),
+        ),
+        Mistake(
+            "name_in_part",
+            "You count a parameter only when `part` holds its whole name. Which of the two "
+            "strings should be found inside the other?",
+            lambda model, part: sum(w.numel() for n, w in model.named_parameters() if n in part),
         ),
         Mistake(
             "frozen_left_out",
@@ -355,6 +372,7 @@ PATCHIFY = Exercise(
     cases=lambda: [
         Case("one 2 × 4 image", images=torch.arange(8.0).reshape(1, 2, 4), size=2),
         Case("one 4 × 4 image", images=torch.arange(16.0).reshape(1, 4, 4), size=2),
+        Case("one 4 × 6 image", images=torch.arange(24.0).reshape(1, 4, 6), size=2),
         Case("patches of one pixel", images=torch.randn(4, 2, 3), size=1),
         Case("one patch for each image", images=torch.randn(2, 3, 3), size=3),
         Case("images that are wider than tall", images=torch.randn(2, 12, 15), size=3),
@@ -395,6 +413,16 @@ PATCHIFY = Exercise(
             lambda images, size: (
                 images.reshape(len(images), size, images.shape[1] // size, size, -1)
                 .permute(0, 2, 4, 1, 3)
+                .reshape(len(images), -1, size * size)
+            ),
+        ),
+        Mistake(
+            "patches_overlap",
+            "Your first patch is right, but each of the others starts only one pixel further on, "
+            "so they overlap. At which row and column should a patch start?",
+            lambda images, size: (
+                images.unfold(1, size, 1)
+                .unfold(2, size, 1)[:, : images.shape[1] // size, : images.shape[2] // size]
                 .reshape(len(images), -1, size * size)
             ),
         ),

@@ -141,6 +141,12 @@ BPE_MERGE = Exercise(
             _merge_unguarded,
         ),
         Mistake(
+            "nothing_merged",
+            "Your list comes back as it went in. Can your test for the pair ever be true? A slice "
+            "of `ids` is a list, `pair` is a tuple, and `[1, 2] == (1, 2)` is False.",
+            lambda ids, pair, new_id: list(ids),
+        ),
+        Mistake(
             "first_occurrence_only",
             "Only the first occurrence of the pair is merged. Does your search go on after it?",
             partial(_merge, flaw="first only"),
@@ -150,6 +156,7 @@ BPE_MERGE = Exercise(
             "The new id replaces the first token of the pair, but the second is still there. How "
             "far should you move after a match?",
             partial(_merge, flaw="keeps second"),
+            lambda ids, pair, new_id: [new_id if p == pair else p[0] for p in pairwise(ids)],
         ),
         Mistake(
             "pair_order_lost",
@@ -200,7 +207,7 @@ def _encoding_cases() -> list[Case]:
     a, b, c = b"abc"
     rivals = {(b, c): 256, (a, b): 257}
     return [
-        Case("merges that compete for the b", text="abc", merges=rivals),
+        Case("b c learned before a b", text="abc", merges=rivals),
         Case("a later merge that is commoner here", text="abababc", merges=rivals),
         Case("an earlier merge that is commoner here", text="abcbc", merges=rivals),
         Case("merges that compete the other way", text="abcbc", merges={(a, b): 256, (b, c): 257}),
@@ -246,6 +253,14 @@ BPE_ENCODE = Exercise(
             "You apply the merges that were learned last first. Which have the lowest ids?",
             lambda text, merges: _encode_by(text, merges, lambda ps: max(ps, key=merges.get)),
             lambda text, merges: _apply(list(text.encode()), reversed(merges.items())),
+        ),
+        Mistake(
+            "merges_lost",
+            "The bytes are right, but no merge reaches your result, or only the last. Does your "
+            "loop take both the pair and its id from `merges`, and go on with the list that each "
+            "merge returns?",
+            lambda text, merges: list(text.encode()),
+            lambda text, merges: _apply(list(text.encode()), list(merges.items())[-1:]),
         ),
         Mistake(
             "code_points",
@@ -309,9 +324,9 @@ LOOKUP = Exercise(
         Case("two ids", table=torch.arange(6.0).reshape(3, 2), ids=torch.tensor([2, 0])),
         Case("a square table", table=torch.randn(3, 3), ids=torch.tensor([1, 2, 1, 0])),
         Case("an id of each row but the last", table=torch.randn(3, 4), ids=torch.tensor([1, 0])),
-        Case("a batch", table=torch.randn(7, 4), ids=torch.tensor([[6, 0, 2], [2, 2, 5]])),
-        Case("a batch of one token", table=torch.randn(6, 3), ids=torch.tensor([[5]])),
-        Case("a single id, with no axes", table=torch.randn(4, 2), ids=torch.tensor(3)),
+        Case("a batch", table=torch.randn(4, 5), ids=torch.tensor([[3, 0, 2], [2, 2, 1]])),
+        Case("a batch of one token", table=torch.randn(9, 3), ids=torch.tensor([[5]])),
+        Case("a single id, with no axes", table=torch.randn(7, 4), ids=torch.tensor(3)),
         Case("ids with three axes", table=torch.randn(8, 5), ids=torch.arange(8).view(4, 1, 2)),
         *(
             Case("the lesson's sizes", familiar=True, table=torch.randn(n, d), ids=torch.arange(n))
@@ -410,6 +425,12 @@ SINUSOIDAL_POSITIONS = Exercise(
             "Your later columns turn faster and faster, where they should slow down. Is the "
             "position divided by the power of 10,000, or multiplied?",
             partial(_sinusoids, power=-1),
+        ),
+        Mistake(
+            "one_speed",
+            "Every pair of columns repeats the first, so your exponent is always 0. Does it depend "
+            "on i, and is it divided with `/`, or rounded down with `//`?",
+            partial(_sinusoids, power=0),
         ),
         Mistake(
             "cosine_frequency",
