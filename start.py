@@ -78,7 +78,11 @@ def venv_works() -> bool:
     if LOCATION.exists() and LOCATION.read_bytes() != bytes(VENV):
         return False  # its scripts, and its link to the course, point to the old place
     found = re.search(r"\(python 3\.(\d+)\)", output_of([*PIP, "--version"]))
-    return found is not None and int(found[1]) >= 11
+    if found is None or int(found[1]) < 11:
+        return False
+    # Trying another Python is the way out of a failed install, and .venv must not undo that.
+    failed = LOCATION.exists() and not (VENV / "requirements.stamp").exists()
+    return not failed or int(found[1]) == sys.version_info[1]
 
 
 def make_venv() -> None:
@@ -144,7 +148,8 @@ def install(name: str) -> None:
     if not succeeds([*PIP, "install", "-r", name]):
         sys.exit(
             f"pip could not install {name}, for the reason above: put that right and run this "
-            "again, or use `conda env create -f environment.yml` or Colab."
+            "again, or use `conda env create -f environment.yml` or Colab. If it found no torch "
+            f"for Python {platform.python_version()}, run this with the Python release before."
         )
     protect_accents()
     stamp.write_bytes(digest)

@@ -63,7 +63,8 @@ class Machine:
         self.venvs_made += 1
         self.module.SCRIPTS.mkdir(parents=True)
         (folder / "pyvenv.cfg").touch()
-        self.module.PYTHON.write_text("pip 25.0 from here (python 3.11)" if with_pip else "")
+        version = f"pip 25.0 from here (python 3.{sys.version_info[1]})"
+        self.module.PYTHON.write_text(version if with_pip else "")
 
     def _run(self, words, env, cwd=None, **_):
         version = Path(words[0]).read_text()  # raises, as running it would, if Python is missing
@@ -258,8 +259,19 @@ def test_a_venv_that_cannot_be_used_is_made_again(machine, monkeypatch, damage):
     assert (machine.venvs_made, machine.installs) == (1, ["-r requirements.txt"])
 
 
+@pytest.mark.parametrize("failed", [True, False])
+def test_another_python_takes_over_only_after_a_failed_install(machine, failed):
+    machine.failures = {"install": int(failed)}
+    assert ("Python release before" in str(machine.start())) == failed
+    machine.module.PYTHON.write_text("pip 25.0 from here (python 3.99)")
+    machine.failures = {}
+    assert machine.start() == 0
+    assert machine.venvs_made == failed
+
+
 def test_a_working_venv_of_the_users_own_is_kept(machine):
     machine.start()
+    machine.module.PYTHON.write_text("pip 25.0 from here (python 3.99)")
     for stamp in machine.root.glob(".venv/*.stamp"):
         stamp.unlink()
     machine.start()
