@@ -18,7 +18,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
 
 
 def _after_cell(result: ExecutionResult | None) -> None:
-    if result and isinstance(error := result.error_in_exec, NameError):
+    if result and result.info and isinstance(error := result.error_in_exec, NameError):
         cells = _cells_as_handed_out(get_ipython().user_ns)
         if line := line_to_run(error.name, result.info.raw_cell, cells):
             text = (
@@ -35,7 +35,7 @@ def line_to_run(name: str | None, failed: str, cells: list[str]) -> str | None:
     """
     for cell in reversed(cells[: cells.index(failed)]) if failed in cells else cells:
         with suppress(SyntaxError):  # a learner may be working in lessons/ itself
-            for step in dis.get_instructions(cell):
+            for step in dis.get_instructions(compile(cell, "<cell>", "exec")):
                 if step.opname == "STORE_NAME" and step.argval == name and step.positions:
                     return cell.splitlines()[(step.positions.lineno or 1) - 1].strip()
     return None
