@@ -284,6 +284,12 @@ def test_the_command_answers_in_the_chat_format_and_stops_at_an_end_token(folder
     assert (status, out) == (0, f"ask a</s> answer{answer}\n") and "--chat" in notice
 
 
+def test_the_command_prints_markup_as_it_was_typed(originals, command):
+    prompt = "<b>$x$</b> [bold]{0} %s \\n \x1b[1m"
+    options = ["--model", originals[0] / "gpt2", "--tokens", 0, "--prompt", prompt]
+    assert command("generate", *options) == (0, prompt + "\n", "")
+
+
 def test_an_encoder_cannot_continue_a_text(folders, command):
     with pytest.raises(ValueError, match="decoder-only"):
         generate_text(*load_pretrained(folders / "bert"), "a")

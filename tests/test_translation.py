@@ -155,8 +155,10 @@ def test_a_model_that_wants_newlines_and_special_tokens_gets_none(beam):
 
 
 @given(st.lists(st.text(max_size=8), max_size=3))
-def test_any_text_gives_one_line_each(shipped, sentences):
-    french = translate(*shipped, sentences, beam=2)
+def test_any_text_gives_one_line_each(sentences):
+    torch.manual_seed(0)
+    babbler = EncoderDecoder(Config(BYTES.vocab_size, 512, 8, 2, 1, 8, pad_id=BYTES.pad_id))
+    french = translate(babbler, BYTES, sentences, beam=2)
     assert len(french) == len(sentences)
     assert all(len(f"{line}.".splitlines()) == 1 for line in french)
 

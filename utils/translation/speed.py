@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 CHUNK = 256  # rows of logits at a time: few enough to stay in the processor's cache
+POOL = 1 << 22  # the length of the long dropout mask, which must exceed a batch's features
 
 
 def head_loss(
@@ -56,9 +57,9 @@ class PooledDropout(nn.Module):
 
     pool: Tensor
 
-    def __init__(self, p: float, size: int = 1 << 22) -> None:
+    def __init__(self, p: float) -> None:
         super().__init__()
-        self.register_buffer("pool", (torch.rand(size) >= p) / (1 - p), persistent=False)
+        self.register_buffer("pool", (torch.rand(POOL) >= p) / (1 - p), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
