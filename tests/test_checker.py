@@ -9,6 +9,7 @@ import torch
 
 from utils import check, hint
 from utils.exercises.catalogue import all_exercises, find_exercise
+from utils.exercises.evidence import describe
 from utils.exercises.judging import judge
 
 
@@ -136,3 +137,42 @@ def test_hints_go_in_three_steps():
 def test_the_evidence_shows_an_argument_called_weights_but_not_a_modules_parameters():
     assert "\n  weights = [[" in check("induction_score", lambda weights, period: None).message
     assert "weights =" not in check("feed_forward", lambda *sizes: None).message
+
+
+def test_a_dictionary_is_shown_in_its_own_order():
+    assert describe({(98, 99): 256, (97, 98): 257}) == "{(98, 99): 256, (97, 98): 257}"
+
+
+def test_a_named_mistake_is_shown_on_a_case_that_shows_it():
+    verdict = check("causal_mask", lambda n: torch.ones(n, n).triu())
+    assert verdict.mistake and "n = 2" in verdict.evidence
+    verdict = check("decode", lambda ids, symbols: [symbols[i] for i in ids])
+    assert verdict.mistake and "[]" not in verdict.evidence
+
+
+class NoSuper(torch.nn.Module):
+    def __init__(self, *sizes):
+        self.expand = torch.nn.Linear(*sizes[:2])
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "cause"),
+    [
+        ("causal_mask", lambda n: torch.ones(n, 2) - torch.ones(n, 2).max(-1), "return a pair"),
+        ("causal_mask", lambda n: torch.ones(n, 2) or None, "a single True or False"),
+        ("causal_mask", lambda n: torch.ones(n, n).tril.bool(), "round brackets"),
+        ("causal_mask", lambda n: torch.ones(2, 3).T.view(-1), "`reshape` can"),
+        ("feed_forward", NoSuper, "super().__init__()"),
+    ],
+)
+def test_an_error_that_beginners_often_meet_is_explained(exercise, answer, cause):
+    assert cause in check(exercise, answer).diagnosis
+
+
+def test_one_layer_under_four_names_is_not_called_missing():
+    class Shared(torch.nn.Module):
+        def __init__(self, d_model, n_heads):
+            super().__init__()
+            self.query = self.key = self.value = self.output = torch.nn.Linear(d_model, d_model)
+
+    assert "under a second name" in check("multi_head_attention", Shared).diagnosis

@@ -79,6 +79,12 @@ def solutions():
     return Answers(saved.__getitem__, limit=None)
 
 
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_the_catalogue_lists_exercises_as_the_lesson_sets_them(lesson):
+    checked = re.findall(r'check\(\s*"(\w+)"', "\n".join(solution_cells(lesson)))
+    assert list(dict.fromkeys(checked)) == [exercise.id for exercise in exercises_of(lesson)]
+
+
 def changes(node):
     """Yield the (field, value) edits of one node: an operator, an axis, a constant."""
     if isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in SWAPS:

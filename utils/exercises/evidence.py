@@ -18,6 +18,18 @@ _LIBRARIES = {"utils", "torch", "numpy", *sys.stdlib_module_names}
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = 16
 _BRIEF.maxstring = _BRIEF.maxother = 80
+# Words from errors that say little to a beginner, and what they usually mean.
+_USUAL_CAUSES = {
+    "torch.return_types.": "Given an axis, `max`, `min`, `sort` and `topk` return a pair: the "
+    "values, and where they were found. Which of the two do you need?",
+    "Boolean value of Tensor": "`if`, `and`, `or` and `not` need a single True or False, and were "
+    "given a whole tensor. Did you mean `is None`, or one of `&`, `|` and `~`?",
+    "builtin_function_or_method": "A method was used as if it were its result. Are its round "
+    "brackets missing?",
+    "before Module.__init__()": "A module must call `super().__init__()` before it stores a layer.",
+    "view size is not compatible": "`view` cannot regroup a tensor after a transpose has changed "
+    "the order of its numbers. `reshape` can.",
+}
 
 
 def evidence(case: Case, outcome: Outcome, found: Difference | None) -> str:
@@ -45,11 +57,19 @@ def describe(value: Any) -> str:
         )
     if isinstance(value, tuple | list) and any(isinstance(item, Tensor) for item in value):
         return "(" + "; ".join(map(describe, value[:4])) + ")"
+    if type(value) is dict and len(value) <= 16:  # reprlib would sort it, and order can matter
+        return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
     if isinstance(value, nn.Module):
         return f"a {type(value).__name__} module"
     if callable(value):
         return "a function"
     return _numbers(value) if isinstance(value, float) else _BRIEF.repr(value)
+
+
+def explain(error: BaseException | None) -> str:
+    """Say that an answer crashed, and why if the error is a well-known one."""
+    causes = [cause for words, cause in _USUAL_CAUSES.items() if words in str(error)]
+    return " ".join(["Your code stopped with an error.", *causes[:1]])
 
 
 def learners_frame(error: BaseException) -> tuple[FrameType, int] | None:

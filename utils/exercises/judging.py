@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from utils.exercises.catalogue import all_exercises
 from utils.exercises.comparing import Difference, difference, tensors_in
-from utils.exercises.evidence import describe, evidence, learners_frame
+from utils.exercises.evidence import describe, evidence, explain, learners_frame
 from utils.exercises.exercise import Answer, Case, Exercise, Fault
 from utils.exercises.isolation import OutOfTime, isolated
 from utils.exercises.relinking import global_names, namespace_of, relink
@@ -34,10 +34,10 @@ GENERAL = {
     "not_repeatable": "The same input gave two different results, so something random is at "
     "work. Is there a dropout that stays on outside training, or a layer made anew in each call?",
     "hard_coded_size": "{} Can every size come from the arguments and their shapes?",
-    "not_boolean": "Your mask holds numbers, and this course's masks hold True and False: `~` and "
-    "`masked_fill` need those, and PyTorch would add numbers to the scores. What is its dtype?",
+    "not_boolean": "Your mask holds numbers, and this course's masks hold True and False. PyTorch "
+    "reads a mask of numbers quite differently, so 1 and 0 will not do. What is its dtype?",
     "wrong_type": "Your result is not the kind of thing that the task asks for. Compare the two "
-    "below: what should be returned, and in which order?",
+    "below: what exactly should be returned?",
     "wrong_shape": "Your result has another shape than the task asks for. Which axis differs, and "
     "at which line does that begin?",
     "wrong_dtype": "Your numbers are right, but their dtype is not, and the next layer would "
@@ -151,7 +151,7 @@ class _Judge:
             if shortcuts:
                 return self._general("calls_builtin", None, shortcuts[0])
         if failures := [trial for trial in self.trials if trial.failed]:
-            known = self._known_mistake(failures[0])
+            known = self._known_mistake(min(failures, key=_shows_little))
             return self._general_mistake(failures) if known is None else known
         agreement = "Your answer agrees with the reference on every case"
         agreement += ", and so do its gradients." if self.exercise.gradients else "."
@@ -254,7 +254,7 @@ class _Judge:
         if sign := self._sign_of_fixed_size(failures):
             return self._general("hard_coded_size", first, sign)
         if not found:
-            return self._wrong(None, "Your code stopped with an error.", first)
+            return self._wrong(None, explain(error), first)
         if isinstance(found.expected, Tensor):
             is_tensor = isinstance(found.got, Tensor)
             if is_tensor and found.expected.dtype == torch.bool != found.got.dtype:
@@ -265,7 +265,8 @@ class _Judge:
             message = (
                 f"Your answer differs from the reference on {len(failures)} of {len(self.trials)} "
                 "cases, in a way that matches no single mistake that we know. This is the "
-                "smallest of them: can you follow it through your code by hand?"
+                "smallest of them. Does each line of your code do what the task says? What your "
+                "code prints is shown here too."
             )
             return self._wrong(None, message, first)
         return self._general(f"wrong_{found.kind}", first)
@@ -337,6 +338,12 @@ _UNLIKE, _SIMILAR, _ALIKE, _SAME = range(4)
 @cache
 def _gradients(exercise: Exercise, case: Case) -> Tensor:
     return run_backward(exercise, exercise.reference, case).value
+
+
+def _shows_little(trial: _Trial) -> bool:
+    """Say whether a failure is a poor example of a mistake: an empty result, or its dtype alone."""
+    empty = isinstance(trial.expected.value, str | list | dict) and not trial.expected.value
+    return empty or (trial.found is not None and trial.found.kind == "dtype")
 
 
 def _has_nan(value: Any) -> bool:

@@ -107,6 +107,60 @@ DECODE = Exercise(
 )
 
 
+def _odds_model(ids: Tensor) -> Tensor:
+    """A stand-in language model: its logits depend on each token and on all before it."""
+    return 2 * torch.sin(ids.cumsum(dim=1)[..., None] * 1.3 + torch.arange(4) * 2.1)
+
+
+def _next_probabilities(model: Answer, ids: Tensor, position: int = -1, dim: int = -1) -> Tensor:
+    return model(ids)[:, position].softmax(dim=dim)
+
+
+NEXT_PROBABILITIES = Exercise(
+    id="next_probabilities",
+    reference=lambda model, ids: _next_probabilities(model, ids),
+    planted=partial(_next_probabilities, position=0),
+    cases=lambda: [
+        Case("one text of two tokens", model=_odds_model, ids=torch.tensor([[1, 3]])),
+        Case("one token", model=_odds_model, ids=torch.tensor([[2]])),
+        Case("three texts of five tokens", model=_odds_model, ids=torch.randint(1, 4, (3, 5))),
+    ],
+    hints=(
+        "The logits have the shape (batch, time, vocabulary). What does each index pick?",
+        "Every position predicts the token after itself. Which one has read the whole text?",
+        "Only the index on the time axis is wrong. Python counts from the end with -1.",
+    ),
+    mistakes=[
+        Mistake(
+            "logits_as_probabilities",
+            "That is the right position, but these are logits: some are negative, and they do not "
+            "add up to 1. What turns them into probabilities?",
+            lambda model, ids: model(ids)[:, -1],
+        ),
+        Mistake(
+            "softmax_over_batch",
+            "Your numbers add up to 1 across the texts of the batch. Which axis holds the "
+            "characters that compete to come next?",
+            partial(_next_probabilities, dim=0),
+        ),
+        Mistake(
+            "last_text_not_last_position",
+            "You took every position of the last text. Which axis is time?",
+            lambda model, ids: model(ids)[-1].softmax(dim=-1),
+        ),
+        Mistake(
+            "not_the_last_position",
+            "Your probabilities do not come from the last position alone, and no other has read "
+            "the whole text. Which index picks it, however long the text and large the batch?",
+            *(partial(_next_probabilities, position=position) for position in (1, -2)),
+            lambda model, ids: _next_probabilities(model, ids, len(ids) - 1),
+            lambda model, ids: model(ids).mean(dim=1).softmax(dim=-1),
+            lambda model, ids: model(ids).softmax(dim=-1),
+        ),
+    ],
+)
+
+
 def _entropy(p: Tensor) -> float:
     return -torch.xlogy(p, p).sum().item()
 
@@ -170,60 +224,6 @@ ENTROPY = Exercise(
             "an average: what is left to do with the terms?",
             lambda p: _entropy(p) / len(p),
             lambda p: _entropy(p) / int((p > 0).sum()),
-        ),
-    ],
-)
-
-
-def _odds_model(ids: Tensor) -> Tensor:
-    """A stand-in language model: its logits depend on each token and on all before it."""
-    return 2 * torch.sin(ids.cumsum(dim=1)[..., None] * 1.3 + torch.arange(4) * 2.1)
-
-
-def _next_probabilities(model: Answer, ids: Tensor, position: int = -1, dim: int = -1) -> Tensor:
-    return model(ids)[:, position].softmax(dim=dim)
-
-
-NEXT_PROBABILITIES = Exercise(
-    id="next_probabilities",
-    reference=lambda model, ids: _next_probabilities(model, ids),
-    planted=partial(_next_probabilities, position=0),
-    cases=lambda: [
-        Case("one text of two tokens", model=_odds_model, ids=torch.tensor([[1, 3]])),
-        Case("one token", model=_odds_model, ids=torch.tensor([[2]])),
-        Case("three texts of five tokens", model=_odds_model, ids=torch.randint(1, 4, (3, 5))),
-    ],
-    hints=(
-        "The logits have the shape (batch, time, vocabulary). What does each index pick?",
-        "Every position predicts the token after itself. Which one has read the whole text?",
-        "Only the index on the time axis is wrong. Python counts from the end with -1.",
-    ),
-    mistakes=[
-        Mistake(
-            "logits_as_probabilities",
-            "That is the right position, but these are logits: some are negative, and they do not "
-            "add up to 1. What turns them into probabilities?",
-            lambda model, ids: model(ids)[:, -1],
-        ),
-        Mistake(
-            "softmax_over_batch",
-            "Your numbers add up to 1 across the texts of the batch. Which axis holds the "
-            "characters that compete to come next?",
-            partial(_next_probabilities, dim=0),
-        ),
-        Mistake(
-            "last_text_not_last_position",
-            "You took every position of the last text. Which axis is time?",
-            lambda model, ids: model(ids)[-1].softmax(dim=-1),
-        ),
-        Mistake(
-            "not_the_last_position",
-            "Your probabilities do not come from the last position alone, and no other has read "
-            "the whole text. Which index picks it, however long the text and large the batch?",
-            *(partial(_next_probabilities, position=position) for position in (1, -2)),
-            lambda model, ids: _next_probabilities(model, ids, len(ids) - 1),
-            lambda model, ids: model(ids).mean(dim=1).softmax(dim=-1),
-            lambda model, ids: model(ids).softmax(dim=-1),
         ),
     ],
 )

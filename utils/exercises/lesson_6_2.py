@@ -363,6 +363,86 @@ LOOKUP = Exercise(
 )
 
 
+def _embedding_case(about: str, vocab_size: int, context: int, d_model: int, ids: Any) -> Case:
+    sizes: dict[str, Any] = {"vocab_size": vocab_size, "context": context, "d_model": d_model}
+    weights = random_weights(InputEmbedding(vocab_size, context, d_model))
+    return Case(about, familiar=d_model == 64, **sizes, ids=torch.as_tensor(ids), weights=weights)
+
+
+def _run_embedding(answer: Answer, ids: Tensor, weights: Any, **sizes: int) -> Tensor:
+    return forward_with(answer(*sizes.values()), weights, ids)
+
+
+class _LearnedPositions(InputEmbedding):
+    def __init__(self, vocab_size: int, context: int, d_model: int) -> None:
+        super().__init__(vocab_size, context, d_model)
+
+
+_embedding = partial(with_forward, InputEmbedding)
+
+INPUT_EMBEDDING = Exercise(
+    id="input_embedding",
+    name="InputEmbedding",
+    reference=_LearnedPositions,
+    shortcuts=[InputEmbedding],
+    run=_run_embedding,
+    cases=lambda: [
+        _embedding_case("one text of three tokens", 4, 5, 2, [[1, 3, 1]]),
+        _embedding_case("one token", 7, 6, 3, [[5]]),
+        _embedding_case("as many texts as tokens", 4, 6, 5, [[3, 0], [2, 2]]),
+        _embedding_case("texts that fill the context", 9, 3, 4, [[8, 0, 4], [1, 1, 7]]),
+        _embedding_case("the lesson's sizes", 65, 64, 64, torch.randint(65, (2, 5))),
+    ],
+    gradients=True,
+    hints=(
+        "There are two lookups. One uses the ids. What does the other use?",
+        "Positions run from 0 to time - 1, whatever the tokens are. Their vectors have the shape "
+        "(time, d_model), which broadcasts over the batch.",
+        "`places = torch.arange(ids.shape[1], device=ids.device)`; add `self.positions(places)` to "
+        "`self.tokens(ids)`.",
+    ),
+    mistakes=[
+        Mistake(
+            "positions_not_added",
+            "A token gets the same vector wherever it stands. Where is `self.positions` used?",
+            _embedding(lambda m, ids: m.tokens(ids)),
+        ),
+        Mistake(
+            "positions_looked_up_by_id",
+            "You look the token ids up in the position table too. What should index that table?",
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions(ids)),
+        ),
+        Mistake(
+            "whole_position_table",
+            "You add the whole position table, which fits only a text that fills the context. How "
+            "many of its rows does this text need?",
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight),
+        ),
+        Mistake(
+            "positions_along_batch",
+            "Your positions count the texts of the batch. Which axis of `ids` is time?",
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids)]),
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids), None]),
+        ),
+        Mistake(
+            "positions_from_one",
+            "The first token gets the vector of position 1. Where do positions start?",
+            _embedding(lambda m, ids: m.tokens(ids) + m.positions(torch.arange(ids.shape[1]) + 1)),
+        ),
+        Mistake(
+            "embedding_scaled",
+            "You scale the token vectors by √d, as the 2017 model did to match its sinusoids. Do "
+            "two learned tables need that?",
+            _embedding(
+                lambda m, ids: (
+                    m.tokens(ids) * m.tokens.embedding_dim**0.5 + m.positions.weight[: ids.shape[1]]
+                )
+            ),
+        ),
+    ],
+)
+
+
 def precise(angles: Tensor) -> Tensor:
     """Refuse angles so large that two spellings of one mistake would round to different sines."""
     if angles.max() > 1600:
@@ -467,86 +547,6 @@ SINUSOIDAL_POSITIONS = Exercise(
             "Your exponent is divided by the same number however wide the table is. Where should "
             "d come from?",
             *(lambda n, d, fixed=fixed: _sinusoids(n, d, power=d / fixed) for fixed in (64, 512)),
-        ),
-    ],
-)
-
-
-def _embedding_case(about: str, vocab_size: int, context: int, d_model: int, ids: Any) -> Case:
-    sizes: dict[str, Any] = {"vocab_size": vocab_size, "context": context, "d_model": d_model}
-    weights = random_weights(InputEmbedding(vocab_size, context, d_model))
-    return Case(about, familiar=d_model == 64, **sizes, ids=torch.as_tensor(ids), weights=weights)
-
-
-def _run_embedding(answer: Answer, ids: Tensor, weights: Any, **sizes: int) -> Tensor:
-    return forward_with(answer(*sizes.values()), weights, ids)
-
-
-class _LearnedPositions(InputEmbedding):
-    def __init__(self, vocab_size: int, context: int, d_model: int) -> None:
-        super().__init__(vocab_size, context, d_model)
-
-
-_embedding = partial(with_forward, InputEmbedding)
-
-INPUT_EMBEDDING = Exercise(
-    id="input_embedding",
-    name="InputEmbedding",
-    reference=_LearnedPositions,
-    shortcuts=[InputEmbedding],
-    run=_run_embedding,
-    cases=lambda: [
-        _embedding_case("one text of three tokens", 4, 5, 2, [[1, 3, 1]]),
-        _embedding_case("one token", 7, 6, 3, [[5]]),
-        _embedding_case("as many texts as tokens", 4, 6, 5, [[3, 0], [2, 2]]),
-        _embedding_case("texts that fill the context", 9, 3, 4, [[8, 0, 4], [1, 1, 7]]),
-        _embedding_case("the lesson's sizes", 65, 64, 64, torch.randint(65, (2, 5))),
-    ],
-    gradients=True,
-    hints=(
-        "There are two lookups. One uses the ids. What does the other use?",
-        "Positions run from 0 to time - 1, whatever the tokens are. Their vectors have the shape "
-        "(time, d_model), which broadcasts over the batch.",
-        "`places = torch.arange(ids.shape[1], device=ids.device)`; add `self.positions(places)` to "
-        "`self.tokens(ids)`.",
-    ),
-    mistakes=[
-        Mistake(
-            "positions_not_added",
-            "A token gets the same vector wherever it stands. Where is `self.positions` used?",
-            _embedding(lambda m, ids: m.tokens(ids)),
-        ),
-        Mistake(
-            "positions_looked_up_by_id",
-            "You look the token ids up in the position table too. What should index that table?",
-            _embedding(lambda m, ids: m.tokens(ids) + m.positions(ids)),
-        ),
-        Mistake(
-            "whole_position_table",
-            "You add the whole position table, which fits only a text that fills the context. How "
-            "many of its rows does this text need?",
-            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight),
-        ),
-        Mistake(
-            "positions_along_batch",
-            "Your positions count the texts of the batch. Which axis of `ids` is time?",
-            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids)]),
-            _embedding(lambda m, ids: m.tokens(ids) + m.positions.weight[: len(ids), None]),
-        ),
-        Mistake(
-            "positions_from_one",
-            "The first token gets the vector of position 1. Where do positions start?",
-            _embedding(lambda m, ids: m.tokens(ids) + m.positions(torch.arange(ids.shape[1]) + 1)),
-        ),
-        Mistake(
-            "embedding_scaled",
-            "You scale the token vectors by √d, as the 2017 model did to match its sinusoids. Do "
-            "two learned tables need that?",
-            _embedding(
-                lambda m, ids: (
-                    m.tokens(ids) * m.tokens.embedding_dim**0.5 + m.positions.weight[: ids.shape[1]]
-                )
-            ),
         ),
     ],
 )

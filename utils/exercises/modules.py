@@ -29,6 +29,12 @@ def forward_with(module: Any, weights: dict[str, Tensor], *args: Any, **kwargs: 
                 "Your layers are kept in a plain Python container, where PyTorch cannot see them: "
                 "they would not be trained, moved or saved. Which container registers its modules?",
             )
+        if missing[0] in dict(module.named_parameters(remove_duplicate=False)):
+            raise Fault(
+                "wrong_parameters",
+                f"`{missing[0]}` is another of your parameters under a second name, so the two "
+                "can never differ. Is each layer made by a call of its own?",
+            )
         raise _wrong_parameters(f"has no parameter `{missing[0]}`")
     if extra := sorted(own.keys() - weights.keys()):
         raise _wrong_parameters(f"has a parameter `{extra[0]}` that the reference lacks")
