@@ -394,7 +394,7 @@ print(f"French uses {len(used):,} of the {tokenizer.vocab_size:,} tokens")
 logits, answers = logits_of(model, source, target[:, :-1]), target[:, 1:]
 real = answers != tokenizer.pad_id
 places = torch.searchsorted(used, answers[real])  # the answers, numbered among the used tokens
-yours = smoothed(logits[real][None, :, used], places[None], tokenizer.pad_id, 0.1)
+yours = smoothed(logits[real][None, :, used], places[None], tokenizer.pad_id, recipe.smoothing)
 print("same loss:", torch.allclose(yours, job.batch_loss(0), atol=1e-4))
 
 # %% [markdown] facts="0.5 0.4 0.9 0.20 0.36"
@@ -829,8 +829,7 @@ means. The model has no way of saying that it does not know, and a reader withou
 nothing amiss. This is **domain shift**: a test score speaks only for text like the test set.
 
 To go on from here, change one thing in the recipe and train again, judging by the validation set.
-Try `smoothing=0.0` (in the cell that compares the two losses as well), or twice the steps with
-`dropout=0.1`. From a terminal,
+Try `smoothing=0.0`, or twice the steps with `dropout=0.1`. From a terminal,
 `course train --preset translation --out FILE` trains the shipped model's recipe, and
 `course translate --model FILE` uses the result.
 
