@@ -105,7 +105,7 @@ def test_a_wrong_answer_is_diagnosed_and_passes_once_corrected(page):
 
 def test_a_still_stands_in_after_a_restart_and_in_a_notebook_that_is_reopened(page):
     cell = cell_with(page, "explore_layers(model")
-    note, error = cell.get_by_text("run this cell"), cell.get_by_text("model not found")
+    note, error = cell.get_by_text("run the cells"), cell.get_by_text("model not found")
     expect(note).to_be_hidden()
     page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
     page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")

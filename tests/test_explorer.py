@@ -69,7 +69,7 @@ def test_the_still_is_an_output_of_its_own_so_that_it_outlives_the_kernel(monkey
     explorer._ipython_display_()
     live, note, still = shown
     assert live is explorer.view and repr(live) == "Controls: Depth."
-    assert "run this cell" in note["text/plain"]
+    assert "run the cells" in note["text/plain"]
     assert still is picture and explorer.image.value
 
 

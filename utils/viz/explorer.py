@@ -20,7 +20,8 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
-from utils.viz.style import HEAD, Picture, shortened
+from utils.viz.labels import shortened
+from utils.viz.style import HEAD, Picture
 
 Result = Picture | str
 
@@ -37,7 +38,7 @@ _CSS = f"""<style>
 _NOTE_CSS = f"""<style>
 .jp-OutputArea-child:has(+ * .course-still):not(:has({_LIVE})) {{ display: none }}
 </style>"""
-_NOTE = "A still of the first setting. If you see no controls, run this cell."
+_NOTE = "A still of the first setting. If you see no controls, run the cells down to this one."
 
 
 class Refusal(ValueError):

@@ -8,13 +8,7 @@ from statistics import fmean
 from IPython.display import DisplayHandle
 from matplotlib.figure import Figure
 
-from utils.viz.style import (
-    ATTENTION,
-    HEAD,
-    MUTED,
-    Picture,
-    styled,
-)
+from utils.viz.style import ATTENTION, HEAD, MUTED, Picture, styled
 
 _SMOOTHING = 10  # steps averaged for each point of the training curve
 

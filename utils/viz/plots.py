@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullFormatter, NullLocator, StrMethodFormatter
 
+from utils.viz.labels import shortened, visible
 from utils.viz.style import (
     ATTENTION,
     EMBEDDING,
@@ -23,9 +24,7 @@ from utils.viz.style import (
     SIGNED,
     WEIGHTS,
     Picture,
-    shortened,
     styled,
-    visible,
 )
 
 _DASHES = ("-", "--", "-.", ":")  # so that colour is never the only difference

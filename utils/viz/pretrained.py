@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from torch import Tensor
 
 from utils.viz.diagrams.canvas import Canvas
+from utils.viz.labels import shortened, visible
 from utils.viz.style import (
     ATTENTION,
     EMBEDDING,
@@ -22,9 +23,7 @@ from utils.viz.style import (
     SLATE,
     WEIGHTS,
     Picture,
-    shortened,
     styled,
-    visible,
 )
 
 _REDS = LinearSegmentedColormap.from_list("probabilities", ["white", "#E8965A"], N=48)

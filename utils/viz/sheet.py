@@ -22,6 +22,7 @@ from matplotlib.textpath import TextToPath
 from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
 from torch import Tensor
 
+from utils.viz.labels import apology, lacking, signed, visible
 from utils.viz.style import (
     ATTENTION,
     EMBEDDING,
@@ -33,12 +34,8 @@ from utils.viz.style import (
     SLATE,
     Picture,
     Point,
-    apology,
-    lacking,
-    signed,
     styled,
     tint,
-    visible,
 )
 
 Face = Literal["plain", "bold", "mono"]

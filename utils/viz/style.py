@@ -15,10 +15,11 @@ from IPython.display import display
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 from PIL import Image
+
+from utils.viz.labels import apology, lacking
 
 Point = tuple[float, float]
 
@@ -144,35 +145,7 @@ def styled(draw: Callable[P, Picture]) -> Callable[P, Picture]:
     return drawn
 
 
-def lacking(words: str, font: FontProperties) -> str:
-    """Return the characters for which the font has no letter."""
-    face = get_font(findfont(font))
-    return "".join(c for c in words if c != "\n" and not face.get_char_index(ord(c)))
-
-
-def apology(lacked: str) -> str:
-    """Return what a caption adds about these characters, which the browser can usually show."""
-    names = [repr(character) for character in dict.fromkeys(lacked)]
-    listed = ", ".join(names[:20]) + (" and more" if names[20:] else "")
-    return f" A box stands for each letter that the font lacks: {listed}." if lacked else ""
-
-
 def tint(colour: str, strength: float = 0.16) -> str:
     """Mix a colour with white: strength 0 is white, and 1 is the colour itself."""
     red, green, blue = (1 - strength * (1 - channel) for channel in to_rgb(colour))
     return to_hex((red, green, blue))
-
-
-def signed(number: float, places: int = 2) -> str:
-    """Write a number with a true minus sign, and zero without one."""
-    return f"{number:z,.{places}f}".replace("-", "−").replace("inf", "∞")
-
-
-def shortened(words: str, room: int) -> str:
-    """Cut a label to `room` characters, and mark the cut."""
-    return words if len(words) <= room else words[: room - 1] + "…"
-
-
-def visible(token: str) -> str:
-    """Spell a token so that its white space can be seen on an axis."""
-    return token.replace(" ", "␣").replace("\n", "↵").replace("\t", "⇥")

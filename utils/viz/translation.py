@@ -5,16 +5,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    MUTED,
-    Picture,
-    shortened,
-    styled,
-    tint,
-    visible,
-)
+from utils.viz.labels import shortened, visible
+from utils.viz.style import ATTENTION, EMBEDDING, MUTED, Picture, styled, tint
 
 Hypothesis = tuple[float, int, str]  # its score, its parent's place in the last beam, its token
 _MOST_STEPS = 8

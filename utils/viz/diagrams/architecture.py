@@ -2,16 +2,8 @@
 
 from utils.viz.diagrams.canvas import CELL, THICK, Box, Canvas, made_up, shades
 from utils.viz.diagrams.tokens import character_ids
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    FEED_FORWARD,
-    HEAD,
-    NORM,
-    Picture,
-    styled,
-    visible,
-)
+from utils.viz.labels import visible
+from utils.viz.style import ATTENTION, EMBEDDING, FEED_FORWARD, HEAD, NORM, Picture, styled
 
 
 @styled

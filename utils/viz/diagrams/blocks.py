@@ -3,16 +3,7 @@
 import numpy as np
 
 from utils.viz.diagrams.canvas import CELL, Box, Canvas, made_up, shades
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    FEED_FORWARD,
-    MUTED,
-    NORM,
-    Picture,
-    styled,
-    tint,
-)
+from utils.viz.style import ATTENTION, EMBEDDING, FEED_FORWARD, MUTED, NORM, Picture, styled, tint
 
 
 @styled

@@ -10,17 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, FancyBboxPatch, Rectangle
 from matplotlib.path import Path
 
-from utils.viz.style import (
-    EMBEDDING,
-    HEAD,
-    INK,
-    MUTED,
-    RULE,
-    SLATE,
-    Point,
-    tint,
-    visible,
-)
+from utils.viz.labels import visible
+from utils.viz.style import EMBEDDING, HEAD, INK, MUTED, RULE, SLATE, Point, tint
 
 Fills = Sequence[Sequence[str]]
 

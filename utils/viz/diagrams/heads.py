@@ -6,15 +6,8 @@ import torch
 
 from utils.attention import attention, causal_mask
 from utils.viz.diagrams.canvas import CELL, THICK, Box, Canvas, made_up, shades
-from utils.viz.style import (
-    ATTENTION,
-    INK,
-    MUTED,
-    Picture,
-    signed,
-    styled,
-    tint,
-)
+from utils.viz.labels import signed
+from utils.viz.style import ATTENTION, INK, MUTED, Picture, styled, tint
 
 
 @styled

@@ -5,15 +5,7 @@ import string
 import numpy as np
 
 from utils.viz.diagrams.canvas import CELL, Box, Canvas, made_up, shades
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    HEAD,
-    MUTED,
-    Picture,
-    styled,
-    tint,
-)
+from utils.viz.style import ATTENTION, EMBEDDING, HEAD, MUTED, Picture, styled, tint
 
 # Tiny Shakespeare's symbols in sorted order, so that a diagram needs no data.
 _SYMBOLS = "\n !$&',-.3:;?" + string.ascii_uppercase + string.ascii_lowercase

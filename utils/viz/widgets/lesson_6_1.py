@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from utils.block import Block
 from utils.model import Config, DecoderOnly
 from utils.viz.explorer import Explorer
+from utils.viz.labels import signed, visible
 from utils.viz.sheet import LEFT, RIGHT, Face, Sheet
 from utils.viz.style import (
     ATTENTION,
@@ -20,9 +21,7 @@ from utils.viz.style import (
     PART_COLOURS,
     SLATE,
     Picture,
-    signed,
     tint,
-    visible,
 )
 from utils.viz.widgets.controls import require_known, require_length, token_slider, words_of
 

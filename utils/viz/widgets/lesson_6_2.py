@@ -10,6 +10,7 @@ from torch import Tensor
 
 from utils.tokenizers import BPETokenizer, Pair
 from utils.viz.explorer import Explorer
+from utils.viz.labels import signed, visible
 from utils.viz.sheet import LEFT, RIGHT, Graph, Sheet
 from utils.viz.style import (
     ATTENTION,
@@ -21,9 +22,7 @@ from utils.viz.style import (
     RULE,
     Picture,
     Point,
-    signed,
     tint,
-    visible,
 )
 from utils.viz.widgets.controls import require_length
 

@@ -9,18 +9,9 @@ from ipywidgets import Checkbox, IntSlider, Text, Textarea
 from torch import Tensor, nn
 
 from utils.viz.explorer import Explorer, Refusal
+from utils.viz.labels import signed, visible
 from utils.viz.sheet import LEFT, RIGHT, Sheet, text_width
-from utils.viz.style import (
-    ATTENTION,
-    HEAD,
-    INK,
-    MUTED,
-    SLATE,
-    Picture,
-    signed,
-    tint,
-    visible,
-)
+from utils.viz.style import ATTENTION, HEAD, INK, MUTED, SLATE, Picture, tint
 from utils.viz.widgets.controls import require_known, require_length, token_slider, words_of
 
 Attend = Callable[[Tensor, Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]

@@ -11,18 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from utils.viz.explorer import Explorer
+from utils.viz.labels import signed
 from utils.viz.sheet import LEFT, Graph, Sheet
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    FEED_FORWARD,
-    HEAD,
-    INK,
-    MUTED,
-    Picture,
-    signed,
-    tint,
-)
+from utils.viz.style import ATTENTION, EMBEDDING, FEED_FORWARD, HEAD, INK, MUTED, Picture, tint
 
 Function = Callable[[Tensor], Tensor]
 

@@ -16,17 +16,9 @@ from utils.attention import causal_mask
 from utils.tokenizers import BPETokenizer, CharTokenizer
 from utils.translation import source_ids
 from utils.viz.explorer import Explorer, Refusal
+from utils.viz.labels import visible
 from utils.viz.sheet import LEFT, RIGHT, Sheet
-from utils.viz.style import (
-    ATTENTION,
-    EMBEDDING,
-    FAINT,
-    HEAD,
-    INK,
-    Picture,
-    tint,
-    visible,
-)
+from utils.viz.style import ATTENTION, EMBEDDING, FAINT, HEAD, INK, Picture, tint
 from utils.viz.widgets.controls import require_known, require_length
 
 MOST_CHARACTERS = 32

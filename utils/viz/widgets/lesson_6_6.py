@@ -15,16 +15,9 @@ from utils.generation import Scores, evaluating
 from utils.model import DecoderOnly
 from utils.tokenizers import CharTokenizer
 from utils.viz.explorer import Explorer, Refusal
+from utils.viz.labels import visible
 from utils.viz.sheet import LEFT, RIGHT, Sheet, text_width
-from utils.viz.style import (
-    ATTENTION,
-    HEAD,
-    INK,
-    MUTED,
-    Picture,
-    tint,
-    visible,
-)
+from utils.viz.style import ATTENTION, HEAD, INK, MUTED, Picture, tint
 from utils.viz.widgets.controls import require_known
 
 LONGEST_PROMPT = 32  # which leaves room in the context to write

@@ -8,14 +8,9 @@ import torch
 from torch import Tensor
 
 from utils.viz.explorer import Explorer
+from utils.viz.labels import shortened, visible
 from utils.viz.sheet import LEFT, RIGHT, Sheet
-from utils.viz.style import (
-    FAINT,
-    HEAD,
-    Picture,
-    shortened,
-    visible,
-)
+from utils.viz.style import FAINT, HEAD, Picture
 
 MOST_TOKENS = 24  # more labels than this would overlap
 

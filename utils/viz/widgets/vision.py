@@ -11,10 +11,7 @@ from torch import Tensor
 from utils.fashion import CLASSES
 from utils.viz.explorer import Explorer
 from utils.viz.sheet import LEFT, Sheet
-from utils.viz.style import (
-    HEAD,
-    Picture,
-)
+from utils.viz.style import HEAD, Picture
 from utils.viz.vision import Images, draw_weights
 
 Labels = Int[Tensor, " n"]
