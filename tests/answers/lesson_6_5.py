@@ -46,6 +46,12 @@ def norm_in_the_loop(self, x, **shared):
     return x
 
 
+def with_skips(self, x, **shared):
+    for block in self.blocks:
+        x = x + block(x, **shared)
+    return self.final_norm(x)
+
+
 right("stack")(stack(in_order))
 right("stack")(stack(by_index, lambda blocks: nn.Sequential(*blocks)))
 wrong("stack", "plain_list")(stack(in_order, list))
@@ -54,6 +60,8 @@ for mistake, compute in [
     ("no_final_norm", lambda s, x, **kw: through(s.blocks, x, **kw)),
     ("norm_after_every_block", norm_in_the_loop),
     ("blocks_not_chained", lambda s, x, **kw: s.final_norm([b(x, **kw) for b in s.blocks][-1])),
+    ("block_result_dropped", lambda s, x, **kw: s.final_norm(x)),
+    ("skip_added_twice", with_skips),
     ("first_block_only", lambda s, x, **kw: s.final_norm(s.blocks[0](x, **kw))),
     ("mask_not_passed", lambda s, x, **kw: in_order(s, x)),
     ("returns_nothing", lambda s, x, **kw: None),
@@ -139,6 +147,8 @@ right("parameter_formula")(
 )
 for mistake, answer in [
     ("biases_not_counted", formula(bias=0)),
+    ("feed_forward_biases_miscounted", lambda v, c, d, n, t: count(v, c, d, n, t) - n * 3 * d),
+    ("too_many_outside_blocks", lambda v, c, d, n, t: count(v, c, d, n, t) + d + d),
     ("final_norm_not_counted", formula(final_norm=0)),
     ("block_norms_miscounted", formula(norms=1)),
     ("block_norms_miscounted", formula(norms=0)),
@@ -182,7 +192,8 @@ for mistake, answer in [
     ("changes_argument", lambda t, start_id: t.copy_(rolled(t, start_id))),
     ("wrong_dtype", lambda t, s: torch.cat([torch.ones(len(t), 1) * s, t[:, :-1]], dim=1)),
     (None, lambda t, start_id: rolled(t, 1)),
-    (None, lambda t, start_id: torch.cat([t[:, 1:], starts(t, start_id)], dim=1)),
+    ("start_token_last", lambda t, s: torch.cat([t[:, :-1], starts(t, s)], dim=1)),
+    ("start_token_last", lambda t, start_id: torch.cat([t[:, 1:], starts(t, start_id)], dim=1)),
 ]:
     wrong("shift_right", mistake)(answer)
 
@@ -264,8 +275,10 @@ def decoder_block(bug=None):
                 f, norm = steps[i][0], steps[j][1]
                 if bug == "pre-norm":
                     x = x + f(norm(x))
-                elif bug == "norm on the branch":
+                elif bug == "norm on the branch" or (bug == "one bracket" and i == 2):
                     x = x + norm(f(x))
+                elif bug == "indexed" and i == 0:
+                    x = norm(x + f(x)[0])
                 elif bug == "no skips" or (bug == "no middle skip" and i == 1):
                     x = norm(f(x))
                 else:
@@ -287,7 +300,8 @@ for mistake, bugs in {
     "second_skip_from_input": ["old skips"],
     "self_attention_given_memory": ["memory twice"],
     "one_attention_used_twice": ["one attention"],
-    "norm_order_confused": ["pre-norm", "norm on the branch"],
+    "norm_order_confused": ["pre-norm", "norm on the branch", "one bracket"],
+    "attention_result_indexed": ["indexed"],
     "one_norm_used_twice": ["norm1 twice", "norm2 twice"],
     "norms_swapped": ["by number"],
     "sublayers_swapped": ["cross last", "cross first"],

@@ -129,12 +129,13 @@ for mistake, answer in [
     ("targets_shifted_twice", lambda model, t: entropy(model(t[:, :-2]), t[:, 2:])),
     ("targets_shifted_backwards", lambda model, t: entropy(model(t[:, 1:]), t[:, :-1])),
     ("targets_shifted_backwards", lambda model, t: entropy(model(t), t.roll(1, 1))),
+    ("window_exceeds_context", lambda model, t: entropy(model(t)[:, :-1], t[:, 1:])),
+    ("sum_not_mean", lambda model, t: entropy(model(t)[:, :-1], t[:, 1:], reduction="sum")),
+    ("shifted_along_batch", lambda model, t: entropy(model(t[:-1]), t[1:])),
     ("logits_misaligned", lambda model, t: entropy(model(t)[:, 1:], t[:, 1:])),
     ("calls_builtin", lambda model, t: training.next_token_loss(model, t)),
 ]:
     wrong("next_token_loss", mistake)(answer)
-# The loss is right. A model whose context this overruns is found out by the trial step.
-right("next_token_loss")(lambda model, t: entropy(model(t)[:, :-1], t[:, 1:]))
 
 # learning_rate
 
@@ -170,6 +171,7 @@ for mistake, answer in [
     ("linear_decay", schedule(fall=lambda peak, done: peak * (1 - done))),
     ("cosine_not_rescaled", schedule(fall=lambda peak, done: peak * math.cos(math.pi * done))),
     ("cosine_not_rescaled", schedule(fall=lambda peak, done: 2 * cosine(peak, done))),
+    ("cosine_not_rescaled", schedule(fall=lambda p, f: p * (1 + math.cos(math.pi * f) / 2))),
     (
         "zero_length_decay",
         lambda s, p, w, t: p * s / w if s < w else cosine(p, min(1, (s - w) / (t - w))),
@@ -244,6 +246,7 @@ for mistake, plans in {
         wrong("train_step", mistake)(in_steps(plan))
 wrong("train_step", "loss_keeps_graph")(in_steps(USUAL, lambda loss: loss))
 wrong("train_step", "wrong_type")(in_steps(USUAL, lambda loss: loss.detach()))
+wrong("train_step", "wrong_type")(in_steps(USUAL, lambda loss: loss.item))
 wrong("train_step", "returns_nothing")(in_steps(USUAL, lambda loss: None))
 
 # generate_tokens
@@ -325,6 +328,10 @@ for mistake, answer in [
     ("temperature_multiplies", lambda z, t, k: best(z * t, k).softmax(-1)),
     ("one_too_many_kept", lambda z, t, k: best(z / t, k + 1).softmax(-1)),
     ("dropped_logits_zero", lambda z, t, k: best(z / t, k, 0.0).softmax(-1)),
+    (
+        "cut_off_not_scaled",
+        lambda z, t, k: (z / t).where(z / t >= z.topk(k)[0][:, -1:], -math.inf).softmax(-1),
+    ),
     ("top_k_ignored", lambda z, t, k: F.softmax(z / t, dim=1)),
     ("changes_argument", lambda z, t, k: best(z.div_(t), k).softmax(-1)),
     ("not_renormalised", lambda z, t, k: best((z / t).softmax(-1), k, 0.0)),
@@ -486,7 +493,10 @@ def cached(bug=None):
         mask = {"square": causal_mask(new), "big square": causal_mask(past + new)}.get(bug, mask)
         scale = {"raw": 1, "by d": d, "times": d**-0.5, "by keys": (past + new) ** 0.5}
         scores = torch.einsum("bhqd,bhkd->bhqk", q / scale.get(bug, d**0.5), keys)
-        output = scores.masked_fill(~mask, -1e9).softmax(-1) @ values
+        weights = scores.masked_fill(~mask, -1e9).softmax(-1)
+        output = (weights @ values, weights) if bug == "pair" else weights @ values
+        if bug == "three results":
+            return output, keys, values
         rolled = [x[:, :, new:] for x in joined]
         return output, {"old": cache, "new": fresh, "rolls": rolled}.get(bug, joined)
 
@@ -508,6 +518,7 @@ for mistake, bugs in {
     "stale_cache": ["old", "new", "rolls"],
     "cache_unused": ["no past"],
     "cache_out_of_order": ["new first"],
+    "wrong_type": ["pair", "three results"],
     "no_scaling": ["raw"],
     "divided_by_d": ["by d"],
     "multiplied_by_sqrt_d": ["times"],
@@ -516,3 +527,4 @@ for mistake, bugs in {
     for bug in bugs:
         wrong("cached_attention", mistake)(cached(bug))
 wrong("cached_attention", "wrong_type")(lambda *given, **kw: cached_attention(*given, **kw)[0])
+wrong("cached_attention", "returns_nothing")(lambda *given: None)

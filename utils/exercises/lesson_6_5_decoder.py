@@ -36,7 +36,8 @@ def _stack(flaw: str) -> type[nn.Module]:
         shared = {} if flaw == "no mask" else shared
         result = x
         for block in blocks:
-            result = block(x if flaw == "not chained" else result, **shared)
+            new = block(x if flaw == "not chained" else result, **shared)
+            result = {"dropped": result, "added": result + new}.get(flaw, new)
             result = m.final_norm(result) if flaw == "norm in loop" else result
         return result if flaw in ("no norm", "norm in loop") else m.final_norm(result)
 
@@ -86,6 +87,18 @@ STACK = Exercise(
             "Every block reads the stack's input, and only the last one's work is kept. What "
             "should the second block be given?",
             _stack("not chained"),
+        ),
+        Mistake(
+            "block_result_dropped",
+            "The blocks change nothing: your result is the final norm of the input. A block "
+            "returns a new tensor, so where do you keep it?",
+            _stack("dropped"),
+        ),
+        Mistake(
+            "skip_added_twice",
+            "You add each block's result to its input, which doubles the stream. A block has its "
+            "skips inside it: what does its result hold already?",
+            _stack("added"),
         ),
         Mistake(
             "first_block_only",
@@ -141,8 +154,8 @@ _INVERTED = (
     "`~mask`: do the course's own blocks?"
 )
 SOFTMAX_IN_MODEL = (
-    "Your model returns probabilities, or their logs. The loss and the sampler each apply a "
-    "softmax of their own: what should they be given?"
+    "Your model returns probabilities, or their logs. The loss and the loop that writes each "
+    "apply a softmax of their own: what should they be given?"
 )
 HEAD_UNUSED = (
     "Your model returns the stream, `d_model` numbers for each token. What turns those into a "
@@ -251,6 +264,19 @@ PARAMETER_FORMULA = Exercise(
             "In the blocks, you count only the linear layers' matrices. What else does each learn?",
             partial(_formula, biases=0),
             lambda v, *sizes: _formula(v, *sizes, biases=0) + v,
+        ),
+        Mistake(
+            "feed_forward_biases_miscounted",
+            "Each block is out by 3 * d_model. A bias has one number for each of its layer's "
+            "outputs: how many outputs has each layer of the feed-forward network?",
+            lambda v, c, d, n, tied: _formula(v, c, d, n, tied) + 3 * d * n,
+            lambda v, c, d, n, tied: _formula(v, c, d, n, tied) - 3 * d * n,
+        ),
+        Mistake(
+            "too_many_outside_blocks",
+            "You are over by 2 * d_model, however many blocks there are. Does an embedding table "
+            "have a bias, and how many norms are there outside the blocks?",
+            partial(_formula, final=2),
         ),
         Mistake(
             "final_norm_not_counted",

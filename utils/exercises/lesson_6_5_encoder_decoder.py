@@ -54,6 +54,12 @@ SHIFT_RIGHT = Exercise(
             "The last token has come round to the front. What should the decoder start from?",
             lambda target, start_id: target.roll(1, dims=1),
         ),
+        Mistake(
+            "start_token_last",
+            "The start token is at the end of your input. What does the decoder read first?",
+            lambda target, start_id: _shift(target, start_id).roll(-1, dims=1),
+            lambda target, start_id: _shift(target, start_id, slice(1, None)).roll(-1, dims=1),
+        ),
     ],
 )
 
@@ -147,10 +153,12 @@ def _decoder_block(flaw: str = "") -> type[nn.Module]:
         for i in order.get(flaw, [0, 1, 2]):
             f, norm = steps[i], norms[i]
             skip = x if flaw == "old skips" or flaw == f"old skip {i}" else h
-            if flaw == "pre-norm":
+            if flaw in ("pre-norm", f"pre-norm {i}"):
                 h = h + f(norm(h))
-            elif flaw == "branch norm":
+            elif flaw in ("branch norm", f"branch norm {i}"):
                 h = h + norm(f(h))
+            elif flaw in (f"first text {i}", "first texts") and i < 2:
+                h = norm(h + f(h)[0])
             else:
                 h = norm(f(h) if flaw in (f"no skip {i}", "no skips") else skip + f(h))
         return h
@@ -263,10 +271,19 @@ DECODER_BLOCK = Exercise(
             ),
             (
                 "norm_order_confused",
-                "Your norms come before the additions. The 2017 decoder adds first: what is each "
-                "norm applied to?",
+                "A norm comes before its addition. The 2017 decoder adds first: in each of your "
+                "three steps, what is the norm applied to?",
                 "pre-norm",
                 "branch norm",
+                *(f"{place} {i}" for place in ("pre-norm", "branch norm") for i in range(3)),
+            ),
+            (
+                "attention_result_indexed",
+                "Every text of the batch gets the first text's attention. A multi-head module "
+                "returns one tensor, not a pair: what does `[0]` pick from it?",
+                "first texts",
+                "first text 0",
+                "first text 1",
             ),
             (
                 "second_skip_from_input",
@@ -568,8 +585,8 @@ GREEDY_TRANSLATE = Exercise(
             ),
             (
                 "limit_off_by_one",
-                "When the limit is reached, you have one token too many or too few. Does the start "
-                "token count?",
+                "When the limit is reached, you have one token too many or too few. Do you count "
+                "the start token, or cut off a last token that is not the end token?",
                 "one more",
                 "one fewer",
                 "trims last",

@@ -143,6 +143,11 @@ def _softmax_twice(logits: Tensor, temperature: float, k: int) -> Tensor:
     return (top_k_filter(logits, k).softmax(dim=-1) / temperature).softmax(dim=-1)
 
 
+def _cut_off_unscaled(logits: Tensor, temperature: float, k: int) -> Tensor:
+    scaled = logits / temperature
+    return scaled.masked_fill(scaled < logits.topk(k).values[:, -1:], -math.inf).softmax(dim=-1)
+
+
 _DROPPED_TO_ZERO = (
     "The dropped tokens have a logit of 0, which is an ordinary score, so they can still be "
     "drawn. Which logit does softmax turn into a probability of 0?"
@@ -180,6 +185,12 @@ SAMPLING_PROBABILITIES = Exercise(
             "A high temperature makes your distribution sharper. Should it spread the logits, or "
             "draw them together?",
             partial(_chances, flaw="times"),
+        ),
+        Mistake(
+            "cut_off_not_scaled",
+            "The number of tokens kept changes with the temperature. Was `kth_best` found before "
+            "the logits were divided, and compared with them afterwards?",
+            _cut_off_unscaled,
         ),
         Mistake(
             "one_too_many_kept",
@@ -469,7 +480,20 @@ def _cache_case(about: str, past: int, new: int, *lead: int, rotate: Answer | No
 def _run_cached(answer: Answer, **inputs: Any) -> Any:
     result = answer(*inputs.values())
     is_pair = isinstance(result, tuple | list) and len(result) == 2
-    return (result[0], *result[1]) if is_pair and isinstance(result[1], tuple | list) else [result]
+    if result is None:
+        return None
+    if not (is_pair and isinstance(result[1], tuple | list)):
+        raise Fault(
+            "wrong_type",
+            "The task asks for `output, (keys, values)`: two things, of which the second is itself "
+            "a pair. What does your `return` hold?",
+        )
+    if isinstance(result[0], tuple):
+        raise Fault(
+            "wrong_type",
+            "Your output is a pair, as `attention` returns it. Which half of that is wanted?",
+        )
+    return result[0], *result[1]
 
 
 def _caches(*flaws: str) -> list[Answer]:
@@ -505,8 +529,8 @@ CACHED_ATTENTION = Exercise(
     mistakes=[
         Mistake(
             "causal_mask_from_corner",
-            "Your triangle starts in the top left corner, as `is_causal=True` draws it, so a lone "
-            "new token sees only the oldest key. At which position does the first new token stand?",
+            "Your mask is the top rows of the causal triangle, so the first new token is treated "
+            "as if it began the text. At which position does it stand?",
             *_caches("corner", "corner for chunks"),
         ),
         Mistake(

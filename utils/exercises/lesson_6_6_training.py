@@ -161,15 +161,29 @@ def _toy_logits(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def _run_loss(answer: Answer, tokens: Tensor, weights: Tensor) -> Any:
+    lengths = [0]
+
     class Model(nn.Module):
         config = Config(vocab_size=len(weights), context=tokens.shape[1] - 1)
 
         def forward(self, ids: Tensor) -> Tensor:
+            lengths.append(ids.shape[1])
             return _toy_logits(weights, ids)
 
     model = Model()
     model.anchor = nn.Parameter(torch.zeros(()))  # for answers that ask where the model lives
-    return answer(model, tokens)
+    loss = answer(model, tokens)
+    overran = max(lengths) > model.config.context == Config.context
+    # Only a right loss is refused for this, so that a worse mistake keeps its own name.
+    if overran and isinstance(loss, Tensor) and loss.ndim == 0:
+        right = _surprise(model(tokens[:, :-1]), tokens[:, 1:]).mean()
+        if abs(loss - right) < 1e-4:
+            raise Fault(
+                "window_exceeds_context",
+                "Your loss is right, but the model is given the whole window, which is one token "
+                "more than the real model can read. Which token is never needed as an input?",
+            )
+    return loss
 
 
 def _surprise(logits: Tensor, wanted: Tensor) -> Tensor:
@@ -260,6 +274,12 @@ NEXT_TOKEN_LOSS = Exercise(
             *_losses(targets=slice(None, -2), before=lambda logits: logits[:, 1:]),
             lambda model, t: _surprise(model(t[:, :-1]), t.roll(1, dims=1)[:, :-1]).mean(),
             lambda model, t: _surprise(model(t), t.roll(1, dims=1)).mean(),
+        ),
+        Mistake(
+            "shifted_along_batch",
+            "You drop the batch's last window, and ask each of the others for the window after it. "
+            "Which axis of `tokens` is time?",
+            lambda model, tokens: _surprise(model(tokens[:-1]), tokens[1:]).mean(),
         ),
         Mistake(
             "logits_misaligned",
@@ -487,6 +507,7 @@ LEARNING_RATE = Exercise(
             "A cosine runs from 1 to -1, and the rate should run from `peak` to 0. What must you "
             "add, and what must you divide by?",
             *_schedules(fall=[lambda f: 2 * _cosine(f) - 1, lambda f: 2 * _cosine(f)]),
+            *_schedules(fall=[lambda f: _cosine(f) + 0.5, lambda f: _cosine(f) - 0.5]),
         ),
         Mistake(
             "cosine_without_pi",
@@ -558,6 +579,8 @@ def _run_steps(answer: Answer, batches: Tensor, rates: list[float], weights: Ten
         )
     if isinstance(losses[0], Tensor):
         raise Fault("wrong_type", "You return a tensor. What turns it into a Python float?")
+    if callable(losses[0]):
+        raise Fault("wrong_type", "You return a method, not its result. Is its `()` missing?")
     return losses, nn.utils.parameters_to_vector(model.parameters()).detach()
 
 
