@@ -234,11 +234,11 @@ assert guesses_by_layer(model, name)[1, 5:-1].argmax(dim=-1).tolist() == name[6:
 
 # %% [markdown]
 r"""
-Only on that one character and its position. From the `r` alone, the `d` of `lord` gets less than
-0.02. Each block then raises it, until it is above 0.95. Move `position` to a space, where a new
-word must be chosen, and even the last block is unsure. Then type `KING RICHARD`, and follow the
-underlines in the row of block 1: given the `R`, one block is enough to finish a name that the plays
-use so often.
+Only on that one character and its position. In the framed column, the embedding has only the `r` to
+go on, and gives the `d` of `lord` less than 0.02. Each block then raises it, until it is above
+0.95. Move `position` to a space, where a new word must be chosen, and even the last block is
+unsure. Then type `KING RICHARD`, and follow the underlines in the row of block 0: given the `R`,
+one block is enough to finish a name that the plays use so often.
 
 Read the early rows with care. The head was trained on the last block's output alone, so an earlier
 layer may know things that the head cannot read.
@@ -251,8 +251,9 @@ tying** uses the same matrix for both. For us that saves little, but a vocabular
 thousands makes this matrix the largest in a small model, and rare tokens then learn from both of
 their roles.
 
-Tying takes one line, and hides a trap. We measure it by the loss, the average surprise at the true
-next character, which should start near $\ln 65$ in a model that knows nothing.
+Tying takes one line, and hides a trap. We measure it by the loss of 6.4, the average surprise at
+the true next character, which `F.cross_entropy` computes. In a model that knows nothing, it should
+be near $\ln 65$.
 
 **Predict.** `nn.Embedding` starts with entries of size about 1. Each position's vector still holds
 a good deal of its own token's row. What will a tied head predict?
@@ -338,13 +339,13 @@ diagrams.encoder_decoder()
 # %% [markdown] facts="512"
 r"""
 The paper's base model has six layers on each side, a width of 512 and eight heads, with post-norm,
-ReLU and sinusoidal positions. An **encoder layer** is the post-norm block of 6.4: self-attention
-and feed-forward, each followed by "add and norm", which is the skip and then LayerNorm. The
-encoder's final output, one vector for each source token, is the **memory**.
+ReLU and sinusoidal positions. It calls its blocks layers. An **encoder layer** is the post-norm
+block of 6.4: self-attention and feed-forward, each followed by "add and norm", which is the skip
+and then LayerNorm. The encoder's final output, one vector for each source token, is the **memory**.
 
 A **decoder layer** has three steps: masked self-attention, then cross-attention into the memory,
 then feed-forward, each again followed by add and norm. Every decoder layer reads the same memory,
-and projects its own keys and values from it.
+and **projects** it, which means passing it through linear layers, into keys and values of its own.
 
 Cross-attention is how the source *conditions* what is written. The first recurrent translators
 squeezed the whole source into one state vector and handed that to the decoder, and many of them did
@@ -353,9 +354,10 @@ up the part of the source that it needs.
 
 ### One sentence pair
 
-In training we have both texts, and all the predictions can be made in one pass. The decoder must
-predict each target token from those before it, so its input is the target **shifted right** by one
-place, with the start token in front.
+In training we have both texts, and all the predictions can be made in one pass. Each text finishes
+with the end token of 6.2. The decoder must predict each target token from those before it, so its
+input is the target **shifted right** by one place: the start token goes in front, and the last
+token falls off.
 
 | Position | 0 | 1 | 2 | 3 |
 | --- | --- | --- | --- | --- |
@@ -419,7 +421,7 @@ There are three attentions, and each needs a mask. The rule for padding is simpl
 whichever text supplies the *keys*.
 
 **Predict.** Sketch the three grids for the pair above, with two padding tokens on the source and
-one on the target. Which is not square?
+one on the decoder's input. Which is not square?
 """
 
 # %%
@@ -438,8 +440,9 @@ plots.mask_grids(grids, "The source's padding mask is used twice. Only the middl
 
 # %% [markdown]
 r"""
-Cross-attention has no triangle. Even the first French word may depend on the last English one, so
-every query sees every real source token.
+A blue square is a True. Cross-attention has a row for each French token and a column for each
+English one, and it has no triangle. Even the first French word may depend on the last English one,
+so every query sees every real source token.
 
 ### Exercise 6: the decoder block
 
@@ -452,8 +455,8 @@ $x \leftarrow \text{norm}(x + f(x))$, in this order:
 | `self.cross_attention`, from the stream into `memory` | `memory_mask` | `self.cross_norm` |
 | `self.feed_forward` | | `self.norm2` |
 
-Both attentions are multi-head modules as in 6.3. Each takes `mask=...`, and only cross-attention
-takes `memory=...`.
+Both attentions are multi-head modules as in 6.3, and return one tensor. Each takes its own mask as
+`mask=...`, and only cross-attention takes `memory=...`.
 """
 
 
@@ -572,12 +575,12 @@ which post-norm does not need.
 
 The course comes with a small trained encoder-decoder. It learned English to French from the
 captions of photographs, and the [translation lab](labs/translation.ipynb) shows how. It has three
-layers on each side, pre-norm and rotary positions, but its outline is the one that you have just
-built. It offers the two halves of your `forward` separately, as `encode` and `decode`. (These run
-the two stacks. The tokenizer's methods only share their names.)
+layers on each side, a width of 160, pre-norm and rotary positions, but its outline is the one that
+you have just built. It offers the two halves of your `forward` separately, as `encode` and
+`decode`. (These run the two stacks. The tokenizer's methods only share their names.)
 
-First we **tokenize** the sentence with BPE, **embed** the tokens, and **encode** them. That happens
-once.
+First we **tokenize** the sentence with BPE and add the end token, both of which `source_ids` does.
+Then we **embed** the tokens, and **encode** them. That happens once.
 """
 
 # %%
@@ -615,7 +618,7 @@ while written[-1] != bpe.end_id and len(written) < 20:
 r"""
 To see where it looked, we run the finished target through the decoder once more. A *hook* is a
 function that PyTorch calls whenever a module runs, and ours asks each cross-attention for its
-weights.
+weights. The map has a row for each step of the loop, labelled with the token that the step picked.
 """
 
 # %%
@@ -634,29 +637,31 @@ for hook in hooks:
 
 looks = seen[-1].mean(dim=0)
 chosen = [bpe.decode([i]) for i in written[1:]]
-caption = "The last layer's cross-attention, averaged over heads. A row is named for its pick."
+caption = "The last layer's cross-attention, averaged over heads. One row for each step."
 plots.attention_maps({"": looks}, chosen, source_pieces, caption)
 
 # %% tags=["claim"]
 strongest = [source_pieces[i].strip() for i in looks.argmax(dim=1)]
-assert looks[chosen.index(" la"), source_pieces.index(" beach")] > 0.25
+the, beach = (looks[chosen.index(" la"), source_pieces.index(w)] for w in (" the", " beach"))
+assert beach > 0.25 and abs(the - beach) < 0.1
 assert [piece.strip() for piece in chosen[1:3]] == ["chien", "noir"]
 assert strongest[1:3] == ["dog", "black"]
 
 # %% [markdown]
 r"""
 The weight runs down the diagonal, except where it crosses over: the decoder reads `dog` in order to
-write `chien`, and then goes back to `black` for `noir`. And to choose `la` over `le`, it looks
-ahead to `beach`, since a French article depends on its noun. It was never told which words
-correspond. It had only pairs of whole sentences.
+write `chien`, and then goes back to `black` for `noir`. For `la` it reads `beach` about as much as
+`the`, which makes sense: the French for *the* is `le` or `la`, depending on the noun. It was never
+told which words correspond. It had only pairs of whole sentences.
 
 ### Exercise 8: the translation loop
 
 Write `greedy_translate(model, source, start_id, end_id, max_tokens)` for one sentence, `source`, of
 shape `(1, time)`. Call `memory, memory_mask = model.encode(source)` once.
 `model.decode(target, memory, memory_mask)` takes ids `(1, n)` and returns logits
-`(1, n, vocabulary)`. Begin the target with `start_id`. Pick greedily until you pick `end_id` or
-have `max_tokens` tokens, and return them as a list of integers, without the start and end tokens.
+`(1, n, vocabulary)`. Begin the target with `start_id`. Pick greedily, and stop on picking `end_id`
+or after `max_tokens` picks. Return the translation as a list of integers, without the start and end
+tokens.
 """
 
 
@@ -706,10 +711,10 @@ for someone, article in {"man": " Un", "woman": " Une"}.items():
 
 # %% [markdown]
 r"""
-At steps 4 and 5 the order crosses over again: the last layer reads `dress` for `robe`, and then
-`red` for `rouge`. The first layer is vaguer about it. Now change `woman` to `man`, press Enter, and
-look at the first step. The English begins with the same `A`, yet the first French word changes,
-because the decoder has the whole source from the start.
+At steps 4 and 5 the order crosses over again: layer 2, the last, reads `dress` for `robe`, and then
+`red` for `rouge`. Set `layer` to 0, and the weights are vaguer. Now change `woman` to `man`, press
+Enter, and look at the first step. The English begins with the same `A`, yet the first French word
+changes, because the decoder has the whole source from the start.
 
 **Predict.** The last sentence below is not the kind of thing that people write under a photograph.
 A good translation keeps `Apple`, since `pomme` is the fruit. What will ours do?
@@ -742,9 +747,9 @@ on millions of varied ones. What a model can do is set by its data.
 
 ## The encoder alone
 
-Take the decoder-only model and remove its causal mask, and you have the third family. There is no
-new code to write: the reference's `EncoderOnly` is the same embedding, stack and head, and will
-even accept the same weights.
+Take the decoder-only model and remove its causal mask, and you have the remaining family,
+**encoder-only**. There is no new code to write: the reference's `EncoderOnly` is the same
+embedding, stack and head, and will even accept the same weights.
 """
 
 # %%

@@ -14,9 +14,9 @@ Shakespeare, and then make it write.
 - speed it up with a key-value cache;
 - going further, say what makes a tuned recipe learn so much faster.
 
-There are two sittings of about 90 minutes each. The first ends by saving your trained model to a
-file, and the second starts from that file. The training itself takes about two minutes. Save the
-earlier notebooks before you begin, because your parts are read from them.
+There are two sittings of about 90 minutes each. The first saves your trained model to a file, and
+the second starts from that file. The training itself takes about two minutes. Save the earlier
+notebooks before you begin, because your parts are read from them.
 """
 
 # %%
@@ -38,12 +38,14 @@ import torch.nn.functional as F
 from torch import nn
 
 from utils import generate, generate_text, load_checkpoint, save_checkpoint
+from utils.cache import CachedDecoder
 from utils.checkpoints import SHAKESPEARE_MODEL
 from utils.devices import pick_device
 from utils.model import Config, DecoderOnly, EncoderOnly
 from utils.muon import Muon, orthogonalise
 from utils.ngrams import NgramConfig, make_decoder, ngram_rows
 from utils.training import validation_loss
+from utils.translation import TRANSLATOR_MODEL, source_ids
 from utils.viz import diagrams, plots
 from utils.viz.live import LiveTraining
 from utils.viz.widgets.lesson_6_6 import explore_sampling
@@ -59,8 +61,9 @@ r"""
 ## The text is its own answer sheet
 
 Nobody has to label the data for a language model. At every place in the corpus, the right answer is
-the character that comes next. We keep the last tenth aside as the **validation** text. The model
-never trains on it, so it tells us how the model does on text that it has not seen.
+the character that comes next. As in 6.2 we hold out the last tenth, which in training is called the
+**validation** text. The model never trains on it, so it tells us how the model does on text that it
+has not seen.
 """
 
 # %%
@@ -74,7 +77,7 @@ print(f"{len(train_tokens):,} characters to train on, {len(validation_tokens):,}
 r"""
 The model reads 64 tokens at a time, so we train on **windows** cut from random places. A window
 holds one token more than the context. All but its last token are the inputs, and all but its first
-are the **targets**.
+are the **targets**, the tokens to be predicted.
 """
 
 # %%
@@ -92,17 +95,17 @@ logits, and the times?
 """
 
 # %%
-window = train_tokens[None, :64]
+inputs = train_tokens[None, :64]
 
 
 @torch.no_grad()
 def in_one_pass():
-    return shipped(window)
+    return shipped(inputs)
 
 
 @torch.no_grad()
 def prefix_by_prefix():
-    return torch.stack([shipped(window[:, :n])[:, -1] for n in range(1, 65)], dim=1)
+    return torch.stack([shipped(inputs[:, :n])[:, -1] for n in range(1, 65)], dim=1)
 
 
 print("the same logits:", torch.allclose(in_one_pass(), prefix_by_prefix(), atol=1e-3))
@@ -124,7 +127,8 @@ networks that made very large models practical.
 Write `get_batch(tokens, batch_size, context)`. `tokens` is a long one-dimensional tensor of ids.
 Return a tensor of shape `(batch_size, context + 1)`, each row of which is a run of consecutive
 tokens. Draw each row's start at random, independently, from all the places where a whole window
-fits, including the first and the last. Do not set a seed.
+fits, including the first and the last. Do not set a seed. `torch.randint(high, (n,))` draws `n`
+whole numbers from 0 to `high - 1`, and `torch.stack` makes a list of rows into one tensor.
 """
 
 
@@ -155,14 +159,15 @@ each time. That number of options, $e^{\text{loss}}$, is the **perplexity**. Sin
 grows without limit as $p$ nears zero, the loss punishes nothing so much as being sure and wrong.
 
 `F.cross_entropy(logits, targets)` takes logits of shape `(N, vocabulary)` and integer targets
-`(N,)`. It applies the softmax itself, and returns the mean.
+`(N,)`. It applies the softmax itself, and returns the mean. It has no axis for time, so all the
+predictions of a batch must be laid out along the first.
 
 ### Exercise 2: the next-token loss
 
 Write `next_token_loss(model, tokens)`. `tokens` is a batch of windows, `(batch, time + 1)`, and
-`model` maps ids `(batch, time)` to logits `(batch, time, vocabulary)`. Return the mean loss in nats
-over every position of every window, as a tensor that `backward()` can be called on. You may use
-`F.cross_entropy`.
+`model` maps ids `(batch, time)` to logits `(batch, time, vocabulary)`. A whole window may not fit
+in its context. Return the mean loss in nats over every position of every window, as a tensor that
+`backward()` can be called on. You may use `F.cross_entropy`.
 """
 
 
@@ -199,10 +204,12 @@ It is a little above $\ln 65$, or 4.17. Random preferences are slightly worse th
 ## What counts as good?
 
 A loss means little until we know what simpler methods achieve. An **n-gram model** predicts a
-character from the $n - 1$ before it, by counting what followed them in the training text. With
-$n = 2$ it is a **bigram** model. Counts alone would give a probability of zero to anything unseen,
-and so an infinite loss. So we **smooth** them: each estimate starts from the estimate for the next
-shorter history, worth a few imaginary counts.
+character from its *history*, the $n - 1$ characters before it, by counting what followed that
+history in the training text. With $n = 2$ it is a **bigram** model. Counts alone would give a
+probability of zero to anything unseen, and so an infinite loss. So we **smooth** them. To each
+history's real counts we add eight imaginary ones, shared out as a history one character shorter
+would predict. A common history hardly notices them, and one that was never seen falls back on the
+shorter one.
 """
 
 # %%
@@ -229,21 +236,23 @@ for name, loss in baselines.items():
 
 # %% [markdown]
 r"""
-One character of history brings the loss to 2.49, so a model that stops there has made no use of
-attention. Four characters bring it to 1.66, with a few seconds of counting. That is a serious
+One character of history brings the loss to 2.49, so a model that gets no lower has gained nothing
+from attention. Four characters bring it to 1.66, with a few seconds of counting. That is a serious
 rival. Counting is hard to beat on short histories, and its weakness lies further out: most long
-histories never occur in the training text, and a table cannot tell that two of them are alike.
+histories never occur in the training text, and a table of counts cannot tell that two of them are
+alike.
 
 ## The training step
 
 Training repeats one step: compute the loss on a batch, find its gradient with `backward()`, and
 move every weight a little way downhill. Three refinements make that work well for Transformers.
 
-The **optimizer** decides the move. We use **AdamW**. It keeps a running average of each weight's
-gradient, which smooths out the noise between batches, and of its square, by whose root it divides.
-So every weight moves by a similar amount, roughly the learning rate at most, whether its gradient
-is large or tiny. The `betas` say how long those two averages remember. The W is **weight decay**,
-which shrinks every weight slightly at each step.
+The **optimizer** decides the move. We use **AdamW**. For each weight it keeps two running averages.
+One is of the gradient, and smooths out the noise between batches. The other is of the gradient's
+square, and its root is the gradient's usual size. The move is the first divided by that size, times
+the learning rate, so every weight moves by a similar amount whether its gradient is large or tiny.
+The setting `betas` says how long the two averages remember. The W is **weight decay**, which
+shrinks every weight slightly at each step.
 
 **Clipping** guards against the odd batch with a huge gradient. If all the gradients together, taken
 as one vector, are longer than 1, they are scaled down to that length.
@@ -264,7 +273,8 @@ numbers and `0 <= warmup <= total`. Steps count from 0.
 | `warmup <= step < total` | $\text{peak} \cdot \frac{1 + \cos(\pi f)}{2}$, where $f$ is the fraction of the way from `warmup` to `total` |
 | `step >= total` | 0 |
 
-It must work with no warm-up, and with a warm-up as long as the run.
+It must work with no warm-up, and with a warm-up as long as the run. These are plain numbers, so use
+`math.cos`.
 """
 
 
@@ -332,8 +342,8 @@ r"""
 step, and if an answer is right but far too slow to train with, it uses the reference there and
 tells you.
 
-The loop around them is short. It is a generator, which pauses eight times along the way so that we
-can look at the model.
+The loop around them is short. It is a generator, which pauses at `yield` eight times along the way
+so that we can look at the model. (`fused=True` is only for speed.)
 """
 
 # %%
@@ -396,16 +406,16 @@ if not quick:
 
 # %% [markdown]
 r"""
-Spaces and common letters come first, then short words and the layout of a play, then longer words.
-Grammar barely arrives. The validation loss ends at 1.70 or a little below. The exact figure differs
-from one processor to another, as rounding errors build up over the run. The training loss is lower,
-partly because the model has seen that text, and partly because the validation text comes mostly
-from plays that it has not read.
+Spaces and common letters come first, then short words and the layout of a play, then longer words
+and the speakers' names. Grammar barely arrives. The validation loss ends at 1.70 or a little below.
+The exact figure differs from one processor to another, as rounding errors build up over the run.
+The training loss is lower, partly because the model has seen that text, and partly because the
+validation text comes mostly from plays that it has not read.
 
 So two minutes of training leave the bigram far behind, and bring us about level with the 5-gram.
 That is worth knowing before you admire the samples. The difference is in where each can go from
-here: a longer history gives the table little more, and a Transformer keeps improving as it is made
-larger and trained for longer.
+here: counting soon stops gaining from a longer history, and a Transformer keeps improving as it is
+made larger and trained for longer.
 
 Let us keep the result. A **checkpoint** is a file with the weights, the sizes and the tokenizer:
 all that is needed to use the model again. Running this cell again replaces the file.
@@ -439,15 +449,15 @@ if not quick:
 
 # %% [markdown]
 r"""
-The two still differ, but only a little: the cosine stays above 0.9. Did you expect training to
-drive them far apart? The vector's only job is to predict the next character, and much the same
-things follow `lord` whichever kind he is. A model keeps the context that lowers its loss, and for
-one this small that is mostly the last few letters, as the 5-gram suggested.
+The cosine stays above 0.9, and you may well find the two closer than they were without training.
+Did you expect it to drive them far apart? The vector's only job is to predict the next character,
+and much the same things follow `lord` whichever kind he is. A model keeps the context that lowers
+its loss, and for one this small that is mostly the last few letters, as the 5-gram suggested.
 
 ## Two ways to fool yourself
 
-**Take the mask away.** We train a small model that differs from a decoder in one respect: it has no
-causal mask.
+**Take the mask away.** We train a small encoder-only model (6.5) to predict the next character. It
+is a decoder in all but the causal mask.
 
 **Predict.** What happens to its loss, and to its writing?
 """
@@ -455,7 +465,8 @@ causal mask.
 # %% tags=["varies"]
 torch.manual_seed(0)
 cheat = EncoderOnly(Config(context=16, n_layers=1)).to(device)
-*_, cheat_losses = training(cheat, train_tokens, 8 if quick else 400)
+for _ in training(cheat, train_tokens, 8 if quick else 400):
+    pass  # no need to look along the way
 cheat_loss = validation_loss(cheat, validation_tokens[:20_000], 16)
 
 ids = torch.tensor([tokenizer.encode("ROMEO:\nWhat light")], device=device)
@@ -472,8 +483,8 @@ if not quick:
 r"""
 In a few seconds its loss is below 0.4, far better than your model's, and on the validation text
 too. Yet it writes nonsense. It has learned to read each target from the next position. Only the
-last position of a window cannot do that, and the last position is the one that writing uses. When a
-loss looks too good, look for a leak, and always read some samples.
+last position has no next one to read, and that is the one that writing uses. When a loss looks too
+good, look for a leak, and always read some samples.
 
 **Give it too little text.** Now the mask is back, but we train on only 3,000 characters.
 """
@@ -576,17 +587,18 @@ print(write(shipped, lambda logits: logits.argmax(dim=-1, keepdim=True)))
 # %% [markdown]
 r"""
 It goes round in circles. Each choice is the safest available, the safest continuation of a common
-phrase is another common phrase, and once the window repeats, so must everything after it. Greedy
-decoding suits translation, where the source pins the answer down. Real text is full of mild
-surprises, and to imitate it we must **sample**: draw each token at random, by its probability.
+phrase is another common phrase, and once the model is shown 64 characters that it has been shown
+before, it must repeat all that followed them. Greedy decoding suits translation, where the source
+pins the answer down. Real text is full of mild surprises, and to imitate it we must **sample**:
+draw each token at random, by its probability.
 
 ## Temperature and top-k
 
 Pure sampling has the opposite fault. The many unlikely characters add up to a real chance, and one
 bad draw can derail a word. Two controls lie between the extremes.
 
-The **temperature** $T$ divides the logits before the softmax:
-$p = \text{softmax}(\text{logits}/T)$. Take two tokens with odds of 3 to 1. At $T = \frac12$ their
+The **temperature** $T$ divides the logits before the softmax, so that we draw from
+$\text{softmax}(\text{logits}/T)$. Take two tokens with odds of 3 to 1. At $T = \frac12$ their
 logits are twice as far apart, and the odds become 9 to 1. At $T = 2$ they become $\sqrt3$ to 1. As
 $T$ nears 0, sampling becomes greedy.
 
@@ -617,16 +629,17 @@ def sampling_probabilities(logits, temperature, k):
 check("sampling_probabilities", sampling_probabilities)
 
 # %% tags=["varies"]
-reshape = my.use("sampling_probabilities")
+temper = my.use("sampling_probabilities")
 
 for t in (0.4, 0.8, 2.0):
-    sample = write(writer, lambda logits, t=t: torch.multinomial(reshape(logits, t, 65), 1), 150)
+    sample = write(writer, lambda logits, t=t: torch.multinomial(temper(logits, t, 65), 1), 150)
     print(f"--- temperature {t}\n{sample}\n")
 
 # %% [markdown]
 r"""
-That is your model writing. When cold, it spells well and has little to say. When hot, it invents
-words and loses the shape of the verse. Somewhere a little below 1 usually reads best.
+That is your model writing. At a low temperature it keeps mostly to common words, and has little to
+say. At a high one it invents words and loses the shape of the verse. Somewhere a little below 1
+usually reads best.
 
 ## Top-p
 
@@ -646,8 +659,9 @@ so the best token always stays. Return a new tensor in which the kept logits are
 their original places, and the rest are `-inf`. No two logits are equal, and no running total is
 exactly `p`, except at 1.
 
-Two methods will help. `x.sort(dim=-1, descending=True)` returns the sorted values and the place
-that each came from, and `x.cumsum(dim=-1)` returns running totals.
+Three methods will help. `ranked, order = x.sort(dim=-1, descending=True)` gives the sorted values
+and the place that each came from. `x.cumsum(dim=-1)` returns running totals. And if `y` is in
+sorted order, `y.scatter(-1, order, y)` returns it with each entry back in its original place.
 """
 
 
@@ -687,14 +701,14 @@ drawn in the same way, character by character.
 """
 
 # %% tags=["varies"]
-explore_sampling(writer, tokenizer, reshape, nucleus)
+explore_sampling(writer, tokenizer, temper, nucleus)
 
 # %% tags=["claim"]
 from utils.viz.widgets import lesson_6_6 as widget
 
 
 def shaded(*setting):
-    sampler = widget.Sampler(reshape, nucleus, *setting)
+    sampler = widget.Sampler(temper, nucleus, *setting)
     ids, logits = widget.sample(writer, tokenizer.encode("ROMEO:\nI will not "), sampler, seed=0)
     return (logits.softmax(dim=-1).gather(-1, ids[..., None]) < widget.UNLIKELY).sum()
 
@@ -708,7 +722,7 @@ None. Set top-k to 1, and the five texts become the same, whatever the temperatu
 changes the odds but never the order, so the one survivor is always the greedy choice.
 
 Now set top-k to 65 and top-p to 1, so that nothing is cut, and raise the temperature to 2. The bar
-for the rest swells, and the texts fill with shaded characters, which the model itself thought
+marked `rest` swells, and the texts fill with shaded characters, which the model itself thought
 unlikely. Bring top-k down to 5, and most of them go. Top-p is less help at this heat, because it
 trusts probabilities that the temperature has already flattened. Last, return to a temperature of 1,
 with top-k at 65 and top-p at 0.9, and type a prompt a letter at a time. Watch the number of
@@ -716,9 +730,9 @@ characters kept rise between words and fall inside them.
 
 ## The key-value cache
 
-Our loop is wasteful. To write one more token it runs the model on the whole window, and throws away
-every position's result but the last. Under the causal mask a token never sees what comes after it,
-so the earlier tokens' vectors come out exactly as they did one step ago.
+Our loop is wasteful. To write one more token it runs the model on the whole text so far, and throws
+away every position's result but the last. Under the causal mask a token never sees what comes after
+it, so the earlier tokens' vectors come out exactly as they did one step ago.
 
 What does the new token need from them? Only their keys and values, in each layer. So we keep those
 in a **cache**, and run the model on the new token alone. It adds its own key and value, and its one
@@ -730,8 +744,9 @@ diagrams.cache()
 
 # %% [markdown]
 r"""
-Without a cache, step $t$ computes $t^2$ scores, so writing $n$ tokens costs attention in the order
-of $n^3$ in all. With one, step $t$ computes $t$ scores, and the total is in the order of $n^2$.
+Without a cache, a step on a text of $t$ tokens has $t$ queries and $t$ keys, which make $t^2$
+scores. Added up over the $n$ steps of a whole text, that grows as $n^3$. With a cache the step has
+one query and $t$ scores, and the total grows as $n^2$.
 
 Several tokens may arrive together, as a prompt does. Each must then be kept from seeing the ones
 after it. With 2 tokens in the cache and 3 new ones, the mask is the *bottom* three rows of a 5 × 5
@@ -741,10 +756,11 @@ causal mask.
 
 Write `cached_attention(q, k, v, cache, rotate=None)`. `q`, `k` and `v` belong to the new tokens:
 `(batch, heads, new, d)`. `cache` is a pair `(keys, values)` for the earlier tokens,
-`(batch, heads, past, d)`, and `past` may be 0. Each new token attends to all the earlier tokens,
-old and new, and to itself. You may call `attention` and `causal_mask`.
+`(batch, heads, past, d)`, and `past` may be 0. Each new token attends to itself and to every token
+before it, cached or new. You may call `attention` and `causal_mask`.
 
-Return `output, (keys, values)`, where the new cache holds the old tokens followed by the new ones.
+Return `output, (keys, values)`. The output has the shape of `q`, and the new cache holds the old
+tokens followed by the new ones.
 
 For a model with rotary positions, `rotate(x, positions)` is given: it stamps vectors with their
 positions, like `rope` in 6.3, and `positions` is a tensor with one integer for each new token. In
@@ -810,18 +826,51 @@ assert quick or speed_up > 1
 # %% [markdown]
 r"""
 At these lengths attention is a small part of the work, so with the cache each token costs about the
-same, and the line is nearly straight. Without it, each costs more than the last. An encoder-decoder
-saves even more: its memory never changes, so each layer's cross-attention keys and values are
-projected once for the whole sentence.
+same, and the line is nearly straight. Without it, each costs more than the last.
 
-There is a limit. When the text outgrows the context and the window slides, it is tempting to drop
-the oldest entry from the cache and carry on. But every remaining token has moved to a new position,
-and has lost a token from its past. Are its cached keys still right?
+An encoder-decoder has a second thing to keep. Its memory never changes, so neither do the keys and
+values that cross-attention projects from it. We feed the translator of 6.5 a French sentence a
+token at a time, with a hook that collects these keys whenever layer 0 makes them. `CachedDecoder`
+is the reference's cache, and is given only the new token.
+"""
+
+# %%
+translator, bpe = load_checkpoint(TRANSLATOR_MODEL)
+memory, memory_mask = translator.encode(torch.tensor([source_ids(bpe, "A black dog runs.")]))
+french = torch.tensor([[bpe.start_id, *bpe.encode(" Un chien noir court.")]])
+
+made = []
+key_layer = translator.decoder.blocks[0].cross_attention.key
+key_layer.register_forward_hook(lambda layer, args, keys: made.append(keys))
+
+for n in range(1, french.shape[1] + 1):
+    translator.decode(french[:, :n], memory, memory_mask)
+alike = all(torch.allclose(keys, made[0]) for keys in made)
+print(f"projections without a cache: {len(made)}, all with the same result: {alike}")
+
+made.clear()
+decode_next = CachedDecoder(translator, french.shape[1], memory, memory_mask)
+for token in french.split(1, dim=1):
+    decode_next(token)
+print(f"projections with a cache:    {len(made)}")
+
+# %% tags=["claim"]
+assert alike and len(made) == 1
+
+# %% [markdown]
+r"""
+The loop of 6.5 made the same keys again at every step. The cache makes them once for the whole
+sentence, and the values likewise.
+
+A cache has its limit. When the text outgrows the context, it is tempting to drop the oldest entry
+and carry on, which is called a *rolling* cache. But every remaining token has moved to a new
+position, and has lost a token from its past. Are its cached keys still right? We compute layer 1's
+keys for the same 63 characters, before such a move and after it.
 """
 
 
 # %%
-def second_layer_keys(ids):
+def layer_1_keys(ids):
     first, second = shipped.stack.blocks[:2]
     x = first(shipped.embedding(ids), mask=causal_mask(64))
     return second.attention.key(second.norm1(x))
@@ -830,7 +879,7 @@ def second_layer_keys(ids):
 passage = torch.tensor(
     [tokenizer.encode("Now is the winter of our discontent\nMade glorious summer by this sun")]
 )
-kept, fresh = second_layer_keys(passage[:, :64])[:, 1:], second_layer_keys(passage[:, 1:65])[:, :-1]
+kept, fresh = layer_1_keys(passage[:, :64])[:, 1:], layer_1_keys(passage[:, 1:65])[:, :-1]
 print("the kept keys equal freshly computed ones:", torch.allclose(kept, fresh, atol=1e-2))
 
 # %% [markdown]
@@ -840,9 +889,10 @@ the context `generate` crops the text and recomputes, as your loop does.
 
 ## Going further: the tuned recipe
 
-Our model trained for over a minute, only to draw level with a table of counts. The blocks are not
-to blame. With the same blocks and another recipe, we can do better in about ten seconds. Two of its
-ideas are new to you. To try them we need the text again, and two answers from the first sitting.
+Our model trained for some two minutes, only to draw level with a table of counts. The blocks are
+not to blame. With the same blocks and another recipe, we can do better in about ten seconds. Two of
+its ideas are new to you. To try them we need the text again, and two answers from the first
+sitting.
 """
 
 # %%
@@ -854,8 +904,10 @@ draw_batch, _ = my.training_parts(train_tokens, device)
 # %% [markdown]
 r"""
 **The first is a better step.** AdamW treats a matrix as a heap of separate numbers. But a matrix
-maps directions to directions, and so does its gradient. The **singular values** of a matrix say how
-strongly it acts along each of its own independent directions. For a 64 × 64 matrix there are 64.
+acts on vectors, and it stretches those that point in some directions more than others. A 64 × 64
+matrix has 64 such directions, at right angles to each other, and the amounts by which it stretches
+them are its **singular values**. The gradient of a matrix is a matrix of the same shape, so it has
+singular values too.
 
 **Predict.** Are the singular values of a gradient all much alike, or do a few dominate?
 """
@@ -908,7 +960,8 @@ everything further back.
 
 The other changes need no new idea. The model shrinks, so that more steps fit into the time. It uses
 the rotary positions of 6.3. There is no warm-up: the rate is held for a while, and then falls to
-zero in a straight line.
+zero in a straight line. The next cell's other numbers are tuned settings, and you need not follow
+them.
 """
 
 # %%
@@ -946,12 +999,11 @@ r"""
 Below 1.65, in a fifth of the steps, and ahead of the 5-gram at last. Which change did it? To find
 out, we made them one at a time, and gave every version the same eight seconds on two cores. A
 change that slows each step therefore has to earn that time back. Each figure is the middle one of
-three seeds, which differ by a few hundredths, and by more in the first row. So the three smallest
-gains are no larger than the noise between runs.
+three seeds.
 
-| Each row adds to those above it | Loss after 8 seconds |
+| Each row adds to those above it | Validation loss after 8 seconds |
 | --- | --- |
-| This lesson's recipe | 2.27 |
+| The first sitting's recipe, cut short | 2.27 |
 | A smaller model: two blocks, two heads, a narrower feed-forward network | 2.06 |
 | Rotary positions | 1.96 |
 | Muon, and a rate of its own for each other part | 1.94 |
@@ -959,16 +1011,17 @@ gains are no larger than the noise between runs.
 | Reading every window once before any twice (our cell leaves this out) | 1.88 |
 | The n-gram tables | 1.64 |
 
-The cleverest idea is not the most valuable. Muon's better steps are also slower ones, and in so
-short a run it does little more than break even. Most of the gain is in choosing a model to suit the
-time that you have, and in handing it what it would otherwise have to learn: where its neighbours
-are, and how words are spelt.
+Seeds differ by a few hundredths, and by more in the first row, so the three smallest gains are no
+larger than the noise. And the cleverest idea is not the most valuable. Muon's better steps are also
+slower ones, and in so short a run it does little more than break even. Most of the gain is in
+choosing a model to suit the time that you have, and in handing it what it would otherwise have to
+learn: where its neighbours are, and how words are spelt.
 
-`course train` has this recipe, with slightly fewer steps, as its `sprint` preset. Two larger ones
-add weight decay, and drop table rows at random during training, since they read the text often
-enough to overfit.
+The command `course train` has ready-made recipes, or *presets*. `sprint` is this one, with slightly
+fewer steps. Two larger ones add weight decay, and drop the n-gram tables' rows at random during
+training, since they read the text often enough to overfit.
 
-| Model | Time on two cores | Loss |
+| Model | Time on two cores | Validation loss |
 | --- | --- | --- |
 | Counting: a 7-gram with Kneser-Ney smoothing | 3 seconds | 1.53 |
 | `standard` | 2 minutes | 1.50 |
