@@ -88,12 +88,17 @@ def test_a_lesson_has_its_parts(notebook):
 
 
 @pytest.mark.parametrize(
-    ("own_file", "said"),
-    [("utils.py", "utils.py) is not the course's"), ("other.py", "not installed in this kernel")],
+    ("file", "code", "said"),
+    [
+        ("other.py", "", "not installed in this kernel"),
+        ("utils.py", "def helper(): ...", "utils.py) is not the course's"),
+        ("utils.py", "import torch", "incomplete (No module named 'torch')"),
+    ],
 )
-def test_the_first_cell_says_why_it_cannot_import_the_course(tmp_path, own_file, said):
-    opening = cells(find_notebooks(["6.1"])[0].lesson, "code")[0].source
-    (tmp_path / own_file).write_text("def helper(): ...")
+def test_the_first_cell_says_why_it_cannot_import_the_course(tmp_path, file, code, said):
+    source = read_source(find_notebooks(["6.1"])[0].source)
+    opening = next(cell.source for cell in source if cell.cell_type == "code")
+    (tmp_path / file).write_text(code)
     bare = [sys.executable, "-E", "-S", "-c", opening]  # a Python with no packages
     done = subprocess.run(bare, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and said in done.stderr.splitlines()[-1]

@@ -19,14 +19,14 @@ _IMPORT = "from utils import begin_lesson, check\n"
 _GUARDED_IMPORT = """\
 try:
     from utils import begin_lesson, check, hint
-except ImportError:
+except ImportError as error:
     from importlib.util import find_spec
 
     if other := find_spec("utils"):
         raise ImportError(
             f"The `utils` found here ({other.origin or 'a folder'}) is not the course's, or is "
-            "incomplete. If it is your own, rename it and restart the kernel. If not, open the "
-            "lessons with `python start.py`."
+            f"incomplete ({error}). If it is your own, rename it and restart the kernel. If not, "
+            "open the lessons with `python start.py`."
         ) from None
     raise ImportError(
         "The course is not installed in this kernel. Open the lessons with `python start.py`, or "
