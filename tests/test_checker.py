@@ -176,3 +176,23 @@ def test_one_layer_under_four_names_is_not_called_missing():
             self.query = self.key = self.value = self.output = torch.nn.Linear(d_model, d_model)
 
     assert "under a second name" in check("multi_head_attention", Shared).diagnosis
+
+
+def test_a_returned_method_is_told_of_its_brackets():
+    assert "round brackets" in check("causal_mask", lambda n: torch.ones(n, n).tril().bool).message
+
+
+@pytest.mark.parametrize(("ending", "mistake"), [("", None), ("while True: pass", "endless_loop")])
+def test_a_slow_import_is_not_an_endless_loop_unless_it_is(ending, mistake, tmp_path, monkeypatch):
+    name = f"slow_library_{len(ending)}"
+    (tmp_path / f"{name}.py").write_text(
+        f"import time\nfor _ in range(40): time.sleep(0.01)\n{ending}"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("utils.exercises.isolation.IMPORT_SECONDS", 0.1 if ending else 20)
+
+    def causal_mask(n):
+        __import__(name)
+        return torch.ones(n, n, dtype=torch.bool).tril()
+
+    assert judge(find_exercise("causal_mask"), causal_mask, 0.3).mistake == mistake

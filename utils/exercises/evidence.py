@@ -13,7 +13,6 @@ from utils.exercises.comparing import Difference, tensors_in
 from utils.exercises.exercise import Case, Fault
 from utils.exercises.running import Outcome
 
-_SMALL = 24  # a tensor with more numbers than this is shown by its shape
 _LIBRARIES = {"utils", "torch", "numpy", *sys.stdlib_module_names}
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = 16
@@ -50,7 +49,7 @@ def evidence(case: Case, outcome: Outcome, found: Difference | None) -> str:
 def describe(value: Any) -> str:
     """Spell a value in one line: in full if it is small, by its shape if not."""
     if isinstance(value, Tensor):
-        if value.numel() > _SMALL:
+        if not _is_small(value):
             return f"a tensor of shape {tuple(value.shape)}"
         return _numbers(value.tolist()) + (
             f", shape {tuple(value.shape)}" if value.ndim > 1 else ""
@@ -82,6 +81,11 @@ def learners_frame(error: BaseException) -> tuple[FrameType, int] | None:
     return frames[-1] if frames else None
 
 
+def _is_small(tensor: Tensor) -> bool:
+    """Say whether a tensor can be read as nested lists, which is harder with more axes."""
+    return tensor.numel() <= (24 if tensor.ndim < 4 else 6)
+
+
 def _numbers(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_numbers, value)) + "]"
@@ -99,7 +103,7 @@ def _difference_lines(found: Difference) -> list[str]:
     elif found.kind == "type":
         got = f"{got} ({type(found.got).__name__})"
         expected = f"{expected} ({type(found.expected).__name__})"
-    elif found.index and found.expected.numel() > _SMALL:
+    elif found.index and not _is_small(found.expected):
         where = f"{where} at {list(found.index)}"
         got, expected = describe(found.got[found.index]), describe(found.expected[found.index])
     return [f"The {where}:", f"  yours:    {got}", f"  expected: {expected}"]

@@ -5,12 +5,18 @@ import io
 import random
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import numpy as np
 import torch
+
+# Seconds of importing that no time limit counts. PyTorch imports much of itself on first use, and
+# a library stopped half way through its import stays broken until the kernel is restarted.
+IMPORT_SECONDS = 20.0
+_TICK = 0.05
 
 
 class OutOfTime(BaseException):
@@ -68,15 +74,22 @@ def time_limit(seconds: float | None) -> Iterator[None]:
     if seconds is None:
         yield
         return
-    thread, done, lock = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
+    thread, done, lock = threading.get_ident(), threading.Event(), threading.Lock()
 
     def watch() -> None:
-        wait = seconds
-        while not done.wait(wait):
-            with lock:
-                if not done.is_set():
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(OutOfTime))
-            wait = 0.5  # again, in case a bare `except` caught it
+        left, excused, last = seconds, IMPORT_SECONDS, time.monotonic()
+        while not done.wait(_TICK):
+            now = time.monotonic()
+            if excused > 0 and _is_importing(thread):
+                excused -= now - last
+            elif (left := left - (now - last)) <= 0:
+                with lock:
+                    if not done.is_set():
+                        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                            ctypes.c_ulong(thread), ctypes.py_object(OutOfTime)
+                        )
+                left = 0.5  # again, in case a bare `except` caught it
+            last = now
 
     threading.Thread(target=watch, daemon=True).start()
     try:
@@ -87,3 +100,10 @@ def time_limit(seconds: float | None) -> Iterator[None]:
                 done.set()
         finally:
             done.set()  # even if OutOfTime arrived while the lock was awaited
+
+
+def _is_importing(thread: int) -> bool:
+    frame = sys._current_frames().get(thread)
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None

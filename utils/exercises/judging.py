@@ -1,5 +1,6 @@
 """Judge one answer by its behaviour: is it right, and if not, which mistake does it make?"""
 
+import inspect
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, product
@@ -248,6 +249,9 @@ class _Judge:
             return self._wrong(error.id, str(error), first)
         if not error and first.got.value is None:
             return self._general("returns_nothing", first)
+        if inspect.isbuiltin(first.got.value) or inspect.ismethod(first.got.value):
+            message = "You return a method, and not its result. Are its round brackets missing?"
+            return self._wrong("wrong_type", message, first)
         for trial in failures:
             if _plain(trial.got) and self._differs(self._run(self.answer, trial.case), trial.got):
                 return self._general("not_repeatable", trial)

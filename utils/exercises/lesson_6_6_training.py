@@ -160,15 +160,15 @@ def _toy_logits(table: Tensor, ids: Tensor) -> Tensor:
     return own + own.cumsum(dim=1).sin() + torch.arange(ids.shape[1])[:, None].sin() * table[0]
 
 
-def _run_loss(answer: Answer, tokens: Tensor, weights: Tensor) -> Any:
-    lengths = [0]
+def _run_loss(answer: Answer, tokens: Tensor, weights: dict[str, Tensor]) -> Any:
+    table, lengths = weights["table"], [0]
 
     class Model(nn.Module):
-        config = Config(vocab_size=len(weights), context=tokens.shape[1] - 1)
+        config = Config(vocab_size=len(table), context=tokens.shape[1] - 1)
 
         def forward(self, ids: Tensor) -> Tensor:
             lengths.append(ids.shape[1])
-            return _toy_logits(weights, ids)
+            return _toy_logits(table, ids)
 
     model = Model()
     model.anchor = nn.Parameter(torch.zeros(()))  # for answers that ask where the model lives
@@ -217,7 +217,7 @@ def _losses(**fault: Any) -> list[Answer]:
 
 def _loss_cases() -> list[Case]:
     def case(about: str, vocabulary: int, tokens: Any, spread: float = 1) -> Case:
-        weights = torch.randn(vocabulary, vocabulary) * spread
+        weights = {"table": torch.randn(vocabulary, vocabulary) * spread}
         kind = {"extreme": spread > 1, "familiar": vocabulary == 65}
         return Case(about, **kind, tokens=torch.as_tensor(tokens), weights=weights)
 
@@ -561,12 +561,15 @@ def _step(
     return (next_token_loss(model, tokens) if remeasure else loss).item()
 
 
-def _run_steps(answer: Answer, batches: Tensor, rates: list[float], weights: Tensor) -> Any:
-    vocab_size, d_model = weights.shape
+def _run_steps(
+    answer: Answer, batches: Tensor, rates: list[float], weights: dict[str, Tensor]
+) -> Any:
+    first = weights["table"]
+    vocab_size, d_model = first.shape
     model: Any = nn.Sequential(nn.Embedding(vocab_size, d_model), nn.Linear(d_model, vocab_size))
     model.config = Config(vocab_size=vocab_size, context=batches.shape[-1] - 1)
     table, matrix, bias = model.parameters()
-    table.data, matrix.data, bias.data = weights.clone(), weights.flip(0), weights[:, 0].clone()
+    table.data, matrix.data, bias.data = first.clone(), first.flip(0), first[:, 0].clone()
     optimizer = _Descent([table], [matrix, bias])
     losses = [answer(model, optimizer, batch, lr) for batch, lr in zip(batches, rates, strict=True)]
     if losses[0] is None:
@@ -598,7 +601,7 @@ TRAIN_STEP = Exercise(
             about,
             batches=torch.randint(5, (len(rates), 2, 4)),
             rates=rates,
-            weights=torch.randn(5, 3) * spread,
+            weights={"table": torch.randn(5, 3) * spread},
         )
         for about, rates, spread in [
             ("one step of a tiny model", [0.5], 0.3),
