@@ -153,6 +153,16 @@ def test_a_lesson_is_known_by_its_content_and_the_newest_copy_counts(tmp_path):
     ]
 
 
+def test_a_scratch_notebook_does_not_displace_the_lesson(tmp_path):
+    stubs = [f"def {name}(): ..." for name in ("encode", "decode", "entropy")]
+    lesson = write_notebook(tmp_path / "6.1_architecture.ipynb", OPENING, *stubs, RIGHT)
+    os.utime(lesson, (1, 1))
+    write_notebook(tmp_path / "scratch.ipynb", OPENING, WRONG)
+    folder = Folder(tmp_path)
+    assert folder.paths == {"6.1": lesson}
+    assert folder.notes == [f"scratch.ipynb is only a part of {lesson.name}, and is not used."]
+
+
 @pytest.mark.parametrize("content", [b"", b"{", b"[]", b"{}", b'{"nbformat": 4}', b"\xff\xfe{\0"])
 def test_an_unreadable_notebook_is_reported(tmp_path, content):
     (tmp_path / "6.3_attention.ipynb").write_bytes(content)

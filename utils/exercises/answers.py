@@ -9,7 +9,14 @@ from typing import Any
 from utils.exercises.catalogue import all_exercises, exercises_of
 from utils.exercises.exercise import Answer, Exercise
 from utils.exercises.judging import judge
-from utils.exercises.loader import USES_KEY, Saved, code_cells, lesson_of, load_answers
+from utils.exercises.loader import (
+    USES_KEY,
+    Saved,
+    code_cells,
+    lesson_of,
+    load_answers,
+    share_defined,
+)
 from utils.exercises.relinking import global_names, namespace_of, relink
 from utils.exercises.verdict import NOT_STARTED, WRONG, Verdict
 
@@ -139,8 +146,9 @@ class Answers:
 class Folder:
     """The lessons saved in a workspace. Nothing is read until it is first needed.
 
-    Where a lesson is there twice, the copy saved last counts. `notes` tells of that, and of any
-    file that could not be read. A list given as `notes` receives them if the folder is ever read.
+    Where a lesson is there twice, the copy saved last counts, unless it is a scratch notebook with
+    few of the exercises. `notes` tells of that, and of any file that could not be read.
+    A list given as `notes` receives them if the folder is ever read.
     """
 
     def __init__(self, folder: Path, notes: list[str] | None = None) -> None:
@@ -165,7 +173,7 @@ class Folder:
 
     @cached_property
     def _lessons(self) -> dict[str, tuple[Path, list[str]]]:
-        lessons: dict[str, tuple[Path, list[str]]] = {}
+        copies = []
         found = [*self._folder.glob("*.ipynb"), *self._folder.glob("labs/*.ipynb")]
         files = [path for path in found if path.is_file() and not path.name.startswith(".")]
         for path in sorted(files, key=lambda path: (-path.stat().st_mtime, path.name)):
@@ -174,10 +182,12 @@ class Folder:
             except (ValueError, OSError) as error:
                 self._notes.append(str(error))
                 continue
-            if (lesson := lesson_of(cells)) in lessons:
-                self._notes.append(
-                    f"{path.name} is an older copy of {lessons[lesson][0].name}, and is not used."
-                )
-            elif lesson:
-                lessons[lesson] = path, cells
+            if lesson := lesson_of(cells):
+                copies.append((share_defined(lesson, cells) <= 0.5, lesson, path, cells))
+        lessons: dict[str, tuple[Path, list[str]]] = {}
+        for is_scrap, lesson, path, cells in sorted(copies, key=lambda copy: copy[0]):
+            if (used := lessons.setdefault(lesson, (path, cells))[0]) != path:
+                displaced = is_scrap and share_defined(lesson, lessons[lesson][1]) > 0.5
+                kind = "only a part" if displaced else "an older copy"
+                self._notes.append(f"{path.name} is {kind} of {used.name}, and is not used.")
         return lessons

@@ -25,7 +25,7 @@ from utils.exercises.running import FAILURES
 MAX_NOTEBOOK_BYTES = 50_000_000
 # Under this name a saved notebook's globals say which exercise each name from `my.use` stands for.
 USES_KEY = "__uses__"
-_IMPORT_SECONDS, _STATEMENT_SECONDS = 20.0, 2.0
+_STATEMENT_SECONDS = 2.0
 # A simple assignment may call Python's built-ins, the learner's own helpers, and these packages.
 _HARMLESS = {"math", "torch", "numpy", "functools", "operator", "collections", "typing", "re"}
 _NOT_HARMLESS = {"open", "input", "exec", "eval", "exit", "quit", "breakpoint"}
@@ -110,10 +110,14 @@ def lesson_of(cells: Iterable[str]) -> str | None:
     opened = [n for n in re.findall(r"""begin_lesson\(\s*["']([\w.]+)""", code) if n in LESSONS]
     if len(set(opened)) == 1:
         return opened[0]
-    defined = set(re.findall(r"^(?:def|class) (\w+)", code, re.MULTILINE))
-    votes = {n: sum(e.name in defined for e in exercises_of(n)) for n in opened or LESSONS}
-    best = max(votes, key=votes.__getitem__)
-    return best if opened or votes[best] > len(exercises_of(best)) / 2 else None
+    best = max(opened or LESSONS, key=lambda lesson: share_defined(lesson, [code]))
+    return best if opened or share_defined(best, [code]) > 0.5 else None
+
+
+def share_defined(lesson: str, cells: Iterable[str]) -> float:
+    """Return the share of a lesson's exercises that the cells define, if only as stubs."""
+    defined = set(re.findall(r"^(?:def|class) (\w+)", "\n".join(cells), re.MULTILINE))
+    return sum(e.name in defined for e in exercises_of(lesson)) / len(exercises_of(lesson))
 
 
 def load_answers(
@@ -278,7 +282,7 @@ def _run(
         if why:
             why = f"{cell} {why}"
         elif is_import or is_definition or _is_simple(node, saved, answers):
-            with time_limit(_IMPORT_SECONDS if is_import else _STATEMENT_SECONDS):
+            with time_limit(_STATEMENT_SECONDS):
                 exec(compile(ast.Module([node], []), statement.filename, "exec"), saved.namespace)
             return True
         else:
