@@ -198,7 +198,7 @@ print(f"{'ids':<12}{tuple(ids.shape)}")
 
 x = model.embed(ids)
 print(f"{'embeddings':<12}{tuple(x.shape)}")
-for number, block in enumerate(model.blocks.layers, 1):
+for number, block in enumerate(model.blocks.layers):
     x = block(x, src_mask=nn.Transformer.generate_square_subsequent_mask(32))
     print(f"{f'block {number}':<12}{tuple(x.shape)}")
 
@@ -332,8 +332,7 @@ die. That is the right place to start, since it knows nothing.
 The next cell is a **widget**, a picture with controls. It runs your `encode`, `next_probabilities`
 and `entropy` on whatever you type, and follows one position down through both models. If you solve
 an exercise later, run its `my.use` cell and the widget again. In a reopened notebook you will find
-a still picture, under the words “model not found”, until you run the cells again. (That is
-Jupyter's message, and is not about our model.)
+a still picture, until you run the cells again.
 """
 
 # %%

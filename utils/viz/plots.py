@@ -140,8 +140,8 @@ def attention_maps(
             ax.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8.5)
     if not roomy:
         figure.colorbar(image, ax=list(axes), label="attention weight", shrink=0.6, aspect=25)
-    alt = f"Attention weights, a row for each query and a column for each key: {'; '.join(panels)}."
-    return Picture(figure, caption, alt)
+    alt = "Attention weights, a row for each query and a column for each key"
+    return Picture(figure, caption, ": ".join(filter(None, [alt, "; ".join(panels)])) + ".")
 
 
 @styled

@@ -123,7 +123,7 @@ def attention_head() -> Picture:
     )
     return Picture(
         c.figure,
-        "One causal head on three tokens. Q, K and V hold toy numbers, and everything to their "
+        "Causal attention on three tokens. Q, K and V hold toy numbers, and everything to their "
         "right is computed from them: a row belongs to a query, a column of scores to a key.",
         "The input x passes through three linear layers to give the matrices Q, K and V. Q times "
         "K transposed gives a three-by-three grid of scores, queries by keys. The scores are "
