@@ -18,8 +18,9 @@ from utils.classroom.grading.reports import Row, page_names, write_grades
 from utils.classroom.grading.submissions import Fate, Submission, share_out
 from utils.classroom.grading.supervisor import Limits, Supervisor
 from utils.exercises.catalogue import LESSONS, exercises_of
+from utils.files import write_whole
 
-RESULTS = FEEDBACK, CLASS_PAGE, GRADES = "feedback", "class.html", "grades.csv"
+FEEDBACK, CLASS_PAGE, GRADES = "feedback", "class.html", "grades.csv"
 MAX_WORKERS = 8
 
 
@@ -34,12 +35,10 @@ def grade_class(
         exercises_of(lesson)
     if not submissions.exists():
         raise FileNotFoundError(f"There is no {submissions}: name the exported folder or zip.")
-    with (
-        _draft_in(out) as draft,
-        tempfile.TemporaryDirectory(prefix="course-grade-", ignore_cleanup_errors=True) as work,
-    ):
-        skip = Path(draft) if out.resolve() == submissions.resolve() else out
-        files = list_files(submissions, Path(work), skip)
+    _require_room(out)
+    with tempfile.TemporaryDirectory(prefix="course-grade-", ignore_cleanup_errors=True) as folder:
+        work = Path(folder)  # results wait here, so that a run which is broken off leaves none
+        files = list_files(submissions, work, skip=out)
         export = submissions.resolve().name
         chosen = lessons or _usual_lessons(share_out(files, export, list(LESSONS))[0])
         lessons = [lesson for lesson in LESSONS if lesson in chosen]
@@ -49,11 +48,12 @@ def grade_class(
                 f"There are no submissions in {submissions}: it should hold a folder, a zip or a "
                 "notebook for each student."
             )
-        rows = _mark(students, lessons, Path(draft, FEEDBACK), Path(work), limits or Limits())
-        _write(Path(draft, CLASS_PAGE), class_page(rows, strays, lessons))
-        write_grades(Path(draft, GRADES), rows, lessons)
-        for name in RESULTS:
-            Path(draft, name).rename(out / name)
+        rows = _mark(students, lessons, work, limits or Limits())
+        _write(work / CLASS_PAGE, class_page(rows, strays, lessons))
+        write_grades(work / GRADES, rows, lessons)
+        (out / FEEDBACK).mkdir()
+        for name in [*(Path(FEEDBACK, row.page) for row in rows), Path(CLASS_PAGE), Path(GRADES)]:
+            write_whole(out / name, (work / name).read_bytes())
     return _summary(rows, strays, lessons, out)
 
 
@@ -63,27 +63,26 @@ def _usual_lessons(students: list[Submission]) -> list[str]:
     return [lesson for lesson in LESSONS if lesson[0].isdigit() or lesson in begun]
 
 
-def _draft_in(out: Path) -> tempfile.TemporaryDirectory[str]:
-    """Return a folder to write in, so that a run which is broken off leaves no partial results."""
-    if taken := [name for name in reversed(RESULTS) if os.path.lexists(out / name)]:
+def _require_room(out: Path) -> None:
+    if taken := [name for name in (GRADES, CLASS_PAGE, FEEDBACK) if os.path.lexists(out / name)]:
         raise FileExistsError(
             f"{out} already holds results ({', '.join(taken)}): "
             "choose another --out, or move them away."
         )
     try:
         out.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix=".grading-", dir=out)
+        # Not `tempfile`, which on Windows keeps trying new names in a folder that refuses them.
+        (out / FEEDBACK).mkdir()
+        (out / FEEDBACK).rmdir()
     except OSError as error:
         raise type(error)(
             f"No results can be written in {out} ({error.strerror}): choose another --out."
         ) from None
 
 
-def _mark(
-    students: list[Submission], lessons: list[str], feedback: Path, work: Path, limits: Limits
-) -> list[Row]:
+def _mark(students: list[Submission], lessons: list[str], work: Path, limits: Limits) -> list[Row]:
     """Mark a student on each core, and write each page as soon as its marks are in."""
-    feedback.mkdir()
+    (feedback := work / FEEDBACK).mkdir()
     stop, waiting = threading.Event(), SimpleQueue[int]()
     pages, rows = page_names([student.student for student in students]), {}
     workers = min(_cores(), MAX_WORKERS, len(students))
