@@ -185,6 +185,7 @@ def test_a_zip_with_windows_separators_and_undeclared_names_is_read(tmp_path, en
 
 OLD, NEW = notebook("6.3", "raise NotImplementedError"), notebook("6.3", "pass")
 BLANK = (course_root() / "lessons/6.3_attention.ipynb").read_bytes()
+SOLVED = (Path(__file__).parent / "fixtures/solved_0.1.0.ipynb").read_bytes()
 
 
 @pytest.mark.parametrize("pack", [as_folder, as_zip])
@@ -197,6 +198,7 @@ BLANK = (course_root() / "lessons/6.3_attention.ipynb").read_bytes()
         (("s/a.ipynb", NEW), ("s/b.ipynb", OLD), 0, "fewer exercises left"),
         (("s/b.ipynb", NEW), ("s/a.ipynb", A), 0, "nothing tells"),
         (("s/a.ipynb", OLD), ("s/lessons/b.ipynb", BLANK), -20, "worked on"),
+        (("s/a.ipynb", SOLVED), ("s/Untitled.ipynb", NEW), -20, "most of the exercises"),
         (("s_1_100_a.ipynb", OLD), ("s_1_99_b-1.ipynb", NEW), -20, "uploaded later"),
         (("s_LATE_1_9_a-1.ipynb", OLD), ("s_1_9_a.ipynb", NEW), -20, "Canvas numbers it"),
         (("s/b.ipynb", A), ("s/a.ipynb", A), 0, "same code"),

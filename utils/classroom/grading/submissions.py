@@ -63,6 +63,7 @@ def _blank_lessons() -> dict[str, str]:
 # The first of these that tells versions apart decides: why one wins, its score, and what is a tie.
 _RULES: list[tuple[str, Callable[[_Version], float], float]] = [
     ("it has been worked on", lambda v: v.begun, 0),
+    ("it holds most of the exercises", lambda v: not v.notebook.is_scrap, 0),
     ("it was uploaded later", lambda v: v.upload, 0),
     ("Canvas numbers it as later", lambda v: copy_number(v.file.parts[-1]) if v.upload else 0, 0),
     ("it was saved later", lambda v: v.notebook.saved, _SAME_TIME),
