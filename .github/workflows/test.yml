@@ -24,9 +24,12 @@ jobs:
       matrix:
         include:
           - os: ubuntu-latest
+            python: "3.11" # the oldest that the course admits
             options: --all # the labs, the hub models, the browser and the wheel as well
           - os: macos-latest
+            python: "3.14" # the newest that the pinned PyTorch is built for
           - os: windows-latest
+            python: "3.14"
     env:
       COURSE_DATA_DIR: ${{ github.workspace }}/downloads/data
       HF_HOME: ${{ github.workspace }}/downloads/hub
@@ -36,7 +39,7 @@ jobs:
 
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: requirements*.txt
 
