@@ -16,7 +16,6 @@ from utils.viz.vision import Images, draw_weights
 
 Labels = Int[Tensor, " n"]
 _SIDE = 1.6  # of a picture, in inches
-_GRID = 4  # patches a side, in the jigsaw
 
 
 def heads(weights_of: Callable[[Images], Tensor], images: Images, labels: Labels) -> Explorer:
@@ -61,19 +60,20 @@ def jigsaw(
     rearrange: Callable[[Images, Tensor], Images],
     images: Images,
     labels: Labels,
+    grid: int = 4,
 ) -> Explorer:
     """Show each model's likeliest classes after `rearrange(images, order)` has moved patches."""
 
     @torch.no_grad()
     def draw(picture: int, swaps: int) -> Picture:
-        order, generator = torch.arange(_GRID**2), torch.Generator().manual_seed(picture)
+        order, generator = torch.arange(grid**2), torch.Generator().manual_seed(picture)
         for _ in range(swaps):  # seeded, so that each swap adds to those before it
-            pair = torch.randperm(_GRID**2, generator=generator)[:2]
+            pair = torch.randperm(grid**2, generator=generator)[:2]
             order[pair] = order[pair.flip(0)]
         shown, name = rearrange(images[picture, None], order), CLASSES[labels[picture]]
         sheet, verdicts = Sheet(_SIDE + 0.3 + 3.1 * len(models), _SIDE + 0.45), []
         sheet.text(0.1 + _SIDE / 2, 0.18, name, 10, face="bold")
-        sheet.photograph(0.1, 0.35, _SIDE, shown[0], _GRID)
+        sheet.photograph(0.1, 0.35, _SIDE, shown[0], grid)
         for i, (title, model) in enumerate(models.items()):
             chances, left = model(shown)[0].softmax(dim=-1), _SIDE + 1.3 + 3.1 * i
             sheet.text(left, 0.18, title, 10, align=LEFT, face="bold")
@@ -83,7 +83,7 @@ def jigsaw(
         alt = "A picture with its patches moved, beside each model's five likeliest classes."
         return sheet.picture(caption, alt)
 
-    swaps = IntSlider(12, max=_GRID**2, description="Swaps")
+    swaps = IntSlider(12, max=grid**2, description="Swaps")
     return Explorer(draw, picture=_picture_slider(images), swaps=swaps)
 
 
