@@ -251,8 +251,20 @@ def test_on_windows_a_prompt_is_not_taken_for_file_names(course, monkeypatch):
 
 
 def test_a_path_may_start_from_the_home_folder(course, monkeypatch):
-    monkeypatch.setattr(Path, "home", Path.cwd)
-    assert course("generate --model ~/tiny --prompt a --tokens 0").out == "a\n"
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path.cwd()))
+    save_checkpoint("tiny", tiny(), CharTokenizer("\n abcdefg~/"))
+    assert course("generate --model ~/tiny --prompt ~/a --tokens 0").out == "~/a\n"
+    assert_refused(course, "train --out ~/tiny", str(Path.cwd() / "tiny"))
+
+
+def test_a_hub_model_without_its_owner_is_suggested_in_full(course):
+    assert_refused(course, "generate --model gpt2 --prompt a", "openai-community/gpt2")
+
+
+def test_translate_with_nothing_to_read(course, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert_refused(course, "translate", "give the English as TEXT")
 
 
 def test_without_a_seed_each_text_is_new(course):

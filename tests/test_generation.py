@@ -11,7 +11,7 @@ from utils.cache import CachedDecoder, can_cache
 from utils.generation import (
     generate,
     generate_text,
-    next_token_probabilities,
+    sampling_probabilities,
     stream_text,
     top_k_filter,
     top_p_filter,
@@ -253,7 +253,7 @@ def test_top_p_keeps_the_fewest_best_tokens_that_reach_p(logits, p):
 )
 def test_the_distribution_that_is_sampled(options, odds):
     expected = torch.tensor([odds]) / sum(odds)
-    assert_close(next_token_probabilities(CHANCES.log() + 20, **options), expected)
+    assert_close(sampling_probabilities(CHANCES.log() + 20, **options), expected)
 
 
 def test_tokens_are_drawn_as_often_as_their_probability_says():

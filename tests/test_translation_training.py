@@ -1,4 +1,4 @@
-"""The corpus, its batches, the optimiser, and the job that trains a translator."""
+"""The corpus, its batches, the optimizer, and the job that trains a translator."""
 
 import itertools
 import signal

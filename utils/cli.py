@@ -1,8 +1,10 @@
 """The `course` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +18,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Workspace = Annotated[Path, Argument(metavar="[DIR]", help="Your copy of the lessons.")]
+
+
+def _path(typed: str) -> Path:
+    """Read a leading ~ as the home folder, which Windows' shells leave to the program."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises on an unknown ~name)
+
+
+File = partial(Option, metavar="FILE", parser=_path)
+Workspace = Annotated[
+    Path, Argument(metavar="[DIR]", parser=_path, help="Your copy of the lessons.")
+]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps.")]
 
 
@@ -89,10 +101,10 @@ def _failures(fetch: Callable[[str], object], names: Iterable[str]) -> list[str]
 
 @app.command()
 def train(
-    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
+    out: Annotated[Path, File(help="Where to save the model.")],
     text: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Your own UTF-8 text, up to 100 MB, in place of Shakespeare."),
+        File(help="Your own UTF-8 text, up to 100 MB, in place of Shakespeare."),
     ] = None,
     preset: Annotated[
         str | None,
@@ -180,16 +192,20 @@ def _open_writer(model: str | None) -> tuple[Any, Any]:
     """Open a checkpoint, a pretrained model's folder or a model on the hub."""
     from utils.checkpoints import SHAKESPEARE_MODEL, load_checkpoint
 
-    if model and not Path(model).is_file():
-        from utils.pretrained import ModelUnavailable, load_pretrained
+    path = _path(model) if model else SHAKESPEARE_MODEL
+    if model and not path.is_file():
+        from utils.pretrained import MODELS, ModelUnavailable, load_pretrained
         from utils.pretrained.hub import is_hub_name
 
-        if Path(model).is_dir() or is_hub_name(model):
+        if path.is_dir() or is_hub_name(model):
             try:
                 return load_pretrained(model, "decoder-only")
             except ModelUnavailable as error:  # it may as well be a mistyped path
                 raise OSError(f"There is no checkpoint file at {model}. {error}") from None
-    return load_checkpoint(model or SHAKESPEARE_MODEL, "decoder-only")
+        for name in MODELS:
+            if name.endswith(f"/{model}"):
+                raise OSError(f"There is no checkpoint file at {model}: did you mean {name}?")
+    return load_checkpoint(path, "decoder-only")
 
 
 @app.command()
@@ -197,9 +213,7 @@ def translate(
     text: Annotated[
         str | None, Argument(help="English, a sentence a line. Left out: standard input.")
     ] = None,
-    model: Annotated[
-        Path | None, Option(metavar="FILE", help="A checkpoint, in place of the course's own.")
-    ] = None,
+    model: Annotated[Path | None, File(help="A checkpoint, in place of the course's own.")] = None,
     beam: Annotated[int, Option(help="How many translations to weigh at once; 1 is greedy.")] = 4,
     device: Device = None,
 ) -> None:
@@ -214,10 +228,14 @@ def translate(
     place = pick_device(device)
     path = model or translation.TRANSLATOR_MODEL
     translator, tokenizer = load_checkpoint(path, "encoder-decoder")
+    if text is None and sys.stdin is None:
+        raise ValueError("There is no standard input: give the English as TEXT.")
+    if text is None and sys.stdin.isatty():
+        print("Type a sentence a line, then Ctrl-D (Windows: Ctrl-Z, Enter).", file=sys.stderr)
     raw = sys.stdin.buffer.read() if text is None else text.encode(errors="surrogateescape")
     english = translation.read_lines(raw)
     for line in translation.translate(translator.to(place), tokenizer, english, beam):
-        print(line)
+        print(line, flush=True)  # so that Typer sees a closed pipe, and ends quietly
 
 
 @app.command()
@@ -241,11 +259,12 @@ def build(
 @app.command()
 def grade(
     submissions: Annotated[
-        Path, Argument(help="A folder or a zip, as your course system exports it.")
+        Path, Argument(parser=_path, help="A folder or a zip, as your course system exports it.")
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write the marks and the pages.")],
+    out: Annotated[Path, File(metavar="DIR", help="Where to write the marks and the pages.")],
     lesson: Annotated[
-        list[str] | None, Option(help="Grade only this lesson, as in 6.3. It may be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="Grade only this lesson, as in 6.3. It may be repeated."),
     ] = None,
 ) -> None:
     """Mark a class's notebooks, with a feedback page for each student (for instructors)."""
@@ -259,11 +278,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # under any locale
-    # Left to fetch the arguments itself, Typer would expand * and %NAME% in a prompt on Windows.
-    # Only ~ in a path is wanted, which the shells there leave to the program.
-    arguments = [str(Path.home()) + a[1:] if a[:2] in ("~/", "~\\") else a for a in sys.argv[1:]]
     try:
-        app(arguments)
+        app(windows_expand_args=False)  # or a * or %NAME% in a prompt would be expanded
     except (ValueError, OSError, FloatingPointError) as error:
         sys.exit(_sentence(error))
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from utils.cache import CachedDecoder, can_cache
 from utils.data import decode_text
 from utils.model import EncoderOnly, Ids
-from utils.tokenizers import CharTokenizer, _known
+from utils.tokenizers import CharTokenizer, known_ids
 
 Scores = Float[Tensor, "batch vocabulary"]
 DIVERGED = (
@@ -38,7 +38,7 @@ def top_p_filter(logits: Scores, p: float) -> Scores:
     return logits.masked_fill(too_late.scatter(-1, order, too_late), -math.inf)
 
 
-def next_token_probabilities(
+def sampling_probabilities(
     logits: Scores, temperature: float = 1.0, top_k: int | None = None, top_p: float | None = None
 ) -> Scores:
     """Return the distribution to sample from: temperature first, then top-k, then top-p."""
@@ -78,7 +78,7 @@ def generate(
     """
     texts = _as_lists(ids)
     _check_request(model, max_new_tokens, temperature, top_k, top_p)
-    texts = [_known(text, model.config.vocab_size) for text in texts]
+    texts = [known_ids(text, model.config.vocab_size) for text in texts]
     choose = _chooser(temperature, top_k, top_p, seed)
     for _ in _extend(model, texts, max_new_tokens, choose, _ends(model, end_ids), use_cache):
         pass
@@ -211,7 +211,7 @@ def _chooser(
         if not math.isfinite(sum(best.tolist())):
             raise ValueError(DIVERGED)
         if temperature > 0:  # drawn on the CPU, so that a seed means the same on every device
-            chances = next_token_probabilities(logits, temperature, top_k, top_p)
+            chances = sampling_probabilities(logits, temperature, top_k, top_p)
             tokens = torch.multinomial(chances.cpu(), 1, generator=random)[:, 0]
         return tokens.tolist()
 

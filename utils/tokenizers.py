@@ -31,7 +31,7 @@ class CharTokenizer:
         return [self._ids[symbol] for symbol in text]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self.symbols[i] for i in _known(ids, self.vocab_size))
+        return "".join(self.symbols[i] for i in known_ids(ids, self.vocab_size))
 
 
 class BPETokenizer:
@@ -61,7 +61,7 @@ class BPETokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text, with U+FFFD for any bytes that are not a whole character."""
-        joined = b"".join(self._bytes[i] for i in _known(ids, self.vocab_size))
+        joined = b"".join(self._bytes[i] for i in known_ids(ids, self.vocab_size))
         return joined.decode("utf-8", errors="replace")
 
 
@@ -120,7 +120,8 @@ def _learn_merges(word_counts: Counter[str], n_merges: int) -> list[Pair]:
     return merges
 
 
-def _known(ids: Iterable[int], vocab_size: int) -> list[int]:
+def known_ids(ids: Iterable[int], vocab_size: int) -> list[int]:
+    """Return the ids as Python integers, refusing any that the vocabulary lacks."""
     numbers = [int(i) for i in ids]
     for i in numbers:
         if not 0 <= i < vocab_size:

@@ -165,7 +165,7 @@ SAMPLING_PROBABILITIES = Exercise(
         Case("every token kept", logits=torch.randn(2, 6), temperature=0.7, k=6),
         Case("a temperature near 0", logits=torch.randn(2, 8) * 0.1, temperature=0.05, k=5),
     ],
-    shortcuts=[generation.next_token_probabilities],
+    shortcuts=[generation.sampling_probabilities],
     hints=(
         "Try two temperatures on the same logits. Then simplify the last two lines on paper.",
         "Dividing every probability by one number, and then by their total, changes nothing. What "

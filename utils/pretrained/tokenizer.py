@@ -8,7 +8,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from utils.pretrained.hub import TOKENIZER, Source
 from utils.pretrained.settings import damaged, read_json
-from utils.tokenizers import _known
+from utils.tokenizers import known_ids
 
 
 class PublishedTokenizer:
@@ -47,7 +47,7 @@ class PublishedTokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text, special tokens included, with U+FFFD for part of a character."""
-        return self._tokenizer.decode(_known(ids, self.vocab_size), skip_special_tokens=False)
+        return self._tokenizer.decode(known_ids(ids, self.vocab_size), skip_special_tokens=False)
 
     def spell(self, token: int) -> str:
         """Return one token as text, or as the vocabulary lists it if it is part of a character."""

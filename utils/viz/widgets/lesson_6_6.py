@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from utils.cache import CachedDecoder
-from utils.generation import Scores, evaluating
+from utils.generation import DIVERGED, Scores, evaluating
 from utils.model import DecoderOnly
 from utils.tokenizers import CharTokenizer
 from utils.viz.explorer import Explorer, Refusal
@@ -61,9 +61,7 @@ def sample(
         for _ in range(length):
             logits.append(decoder(written[-1].to(device))[:, -1].cpu())
             if not logits[-1].isfinite().all():
-                raise Refusal(
-                    "The model's logits are NaN or infinite: train it again at a lower rate."
-                )
+                raise Refusal(DIVERGED)
             written.append(torch.multinomial(sampler.after_top_p(logits[-1]), 1, generator=random))
     return torch.cat(written[1:], dim=1), torch.stack(logits, dim=1)
 
