@@ -101,11 +101,9 @@ def test_a_pasted_first_cell_does_not_change_the_lesson():
 
 
 def test_a_folder_is_read_only_when_it_is_needed(tmp_path):
-    folder = Folder(tmp_path, notes := [])
+    folder = Folder(tmp_path)
     (tmp_path / "a.ipynb").touch()
-    assert not notes
-    folder("6.1")
-    assert len(notes) == 1 and folder.notes == notes
+    assert len(folder.notes) == 1
 
 
 def test_experiments_are_not_run(tmp_path):

@@ -45,7 +45,9 @@ def start(
 
     added = make_workspace(folder, solutions=not no_solutions)
     print(f"Your workspace is {folder} ({len(added)} notebooks added).", flush=True)
-    if not no_open:
+    if no_open:
+        print("To open it, run the same command without --no-open.", file=sys.stderr)
+    else:
         raise typer.Exit(open_workspace(folder))
 
 

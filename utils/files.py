@@ -1,9 +1,15 @@
-"""Writing a file so that a crash cannot leave half of it."""
+"""Finding the notebooks of a folder, and writing a file so that a crash cannot leave half."""
 
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
+
+
+def notebooks_in(folder: Path) -> list[Path]:
+    """Return the lessons and labs of a workspace, of lessons/ or of solutions/."""
+    found = [*folder.glob("[!.]*.ipynb"), *folder.glob("labs/[!.]*.ipynb")]
+    return sorted(path for path in found if path.is_file())
 
 
 def write_whole(path: Path, content: bytes) -> None:

@@ -9,8 +9,9 @@ from IPython import get_ipython
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from IPython.display import display
 
-from utils.classroom.workspace import course_root, notebooks_in
+from utils.classroom.workspace import course_root
 from utils.exercises.verdict import Card
+from utils.files import notebooks_in
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

@@ -113,7 +113,7 @@ class _PartsTable:
         cell = '<td style="text-align:left;padding:.15em .7em">{}</td>'.format
         rows = [
             cell(f"<code>{name}</code>")
-            + cell(f"lesson {lesson}")
+            + cell(f"lesson {lesson}" if lesson[0].isdigit() else f"{lesson} lab")
             + cell(
                 f'<span style="color:{GREEN if whose == "yours" else GREY}">●</span> '
                 + html.escape(whose)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from utils.files import write_whole
+from utils.files import notebooks_in, write_whole
 
 FIRST_LESSON = "6.1_architecture.ipynb"
 # The file by which a workspace remembers --no-solutions.
@@ -55,12 +55,6 @@ def make_workspace(folder: Path, solutions: bool = True) -> list[Path]:
                 write_whole(copy, _OFFER.sub(b"", content) if graded else content)
                 added.append(copy)
     return added
-
-
-def notebooks_in(folder: Path) -> list[Path]:
-    """Return the lessons and labs of a workspace, of lessons/ or of solutions/."""
-    found = [*folder.glob("[!.]*.ipynb"), *folder.glob("labs/[!.]*.ipynb")]
-    return sorted(path for path in found if path.is_file())
 
 
 def _mark_as_graded(folder: Path) -> None:

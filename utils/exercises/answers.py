@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from utils.exercises.catalogue import all_exercises, exercises_of
 from utils.exercises.exercise import Answer, Exercise
@@ -13,12 +13,13 @@ from utils.exercises.loader import (
     USES_KEY,
     Saved,
     code_cells,
+    is_scrap,
     lesson_of,
     load_answers,
-    share_defined,
 )
 from utils.exercises.relinking import global_names, namespace_of, relink
 from utils.exercises.verdict import NOT_STARTED, WRONG, Verdict
+from utils.files import notebooks_in
 
 CASE_SECONDS = 2.0  # for a saved answer, which nobody is there to interrupt
 # An answer with one of these mistakes is not run a second time. Only grading survives the last two.
@@ -143,51 +144,57 @@ class Answers:
         return relink(answer, {name: part.value for name, part in parts.items()}), uses
 
 
+class _Copy(NamedTuple):
+    """A saved lesson. Of two, the one that sorts first counts."""
+
+    is_scrap: bool
+    age: float
+    path: Path
+    lesson: str
+    cells: list[str]
+
+
 class Folder:
     """The lessons saved in a workspace. Nothing is read until it is first needed.
 
     Where a lesson is there twice, the copy saved last counts, unless it is a scratch notebook with
     few of the exercises. `notes` tells of that, and of any file that could not be read.
-    A list given as `notes` receives them if the folder is ever read.
     """
 
-    def __init__(self, folder: Path, notes: list[str] | None = None) -> None:
-        self._folder, self._notes = folder, [] if notes is None else notes
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._saved: dict[str, Saved] = {}
 
     @property
     def paths(self) -> dict[str, Path]:
-        return {lesson: path for lesson, (path, _) in self._lessons.items()}
+        return {lesson: copy.path for lesson, copy in self._contents[0].items()}
 
     @property
     def notes(self) -> list[str]:
-        _ = self._lessons
-        return self._notes
+        return self._contents[1]
 
     def __call__(self, lesson: str) -> Saved:
         if lesson not in self._saved:
-            cells = self._lessons[lesson][1] if lesson in self._lessons else []
+            copy = self._contents[0].get(lesson)
             names = [exercise.name for exercise in exercises_of(lesson)]
-            self._saved[lesson] = load_answers(cells, names, lesson)
+            self._saved[lesson] = load_answers(copy.cells if copy else [], names, lesson)
         return self._saved[lesson]
 
     @cached_property
-    def _lessons(self) -> dict[str, tuple[Path, list[str]]]:
-        copies = []
-        found = [*self._folder.glob("*.ipynb"), *self._folder.glob("labs/*.ipynb")]
-        files = [path for path in found if path.is_file() and not path.name.startswith(".")]
-        for path in sorted(files, key=lambda path: (-path.stat().st_mtime, path.name)):
+    def _contents(self) -> tuple[dict[str, _Copy], list[str]]:
+        copies, notes = [], []
+        for path in notebooks_in(self._folder):
             try:
                 cells = code_cells(path)
             except (ValueError, OSError) as error:
-                self._notes.append(str(error))
+                notes.append(str(error))
                 continue
             if lesson := lesson_of(cells):
-                copies.append((share_defined(lesson, cells) <= 0.5, lesson, path, cells))
-        lessons: dict[str, tuple[Path, list[str]]] = {}
-        for is_scrap, lesson, path, cells in sorted(copies, key=lambda copy: copy[0]):
-            if (used := lessons.setdefault(lesson, (path, cells))[0]) != path:
-                displaced = is_scrap and share_defined(lesson, lessons[lesson][1]) > 0.5
-                kind = "only a part" if displaced else "an older copy"
-                self._notes.append(f"{path.name} is {kind} of {used.name}, and is not used.")
-        return lessons
+                age = -path.stat().st_mtime
+                copies.append(_Copy(is_scrap(lesson, cells), age, path, lesson, cells))
+        chosen: dict[str, _Copy] = {}
+        for copy in sorted(copies):
+            if (used := chosen.setdefault(copy.lesson, copy)) is not copy:
+                kind = "only a part" if copy.is_scrap > used.is_scrap else "an older copy"
+                notes.append(f"{copy.path.name} is {kind} of {used.path.name}, and is not used.")
+        return chosen, notes

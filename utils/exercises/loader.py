@@ -110,12 +110,16 @@ def lesson_of(cells: Iterable[str]) -> str | None:
     opened = [n for n in re.findall(r"""begin_lesson\(\s*["']([\w.]+)""", code) if n in LESSONS]
     if len(set(opened)) == 1:
         return opened[0]
-    best = max(opened or LESSONS, key=lambda lesson: share_defined(lesson, [code]))
-    return best if opened or share_defined(best, [code]) > 0.5 else None
+    best = max(opened or LESSONS, key=lambda lesson: _share_defined(lesson, [code]))
+    return best if opened or not is_scrap(best, [code]) else None
 
 
-def share_defined(lesson: str, cells: Iterable[str]) -> float:
-    """Return the share of a lesson's exercises that the cells define, if only as stubs."""
+def is_scrap(lesson: str, cells: Iterable[str]) -> bool:
+    """Say whether cells define at most half of a lesson's exercises, as a scratch notebook does."""
+    return _share_defined(lesson, cells) <= 0.5
+
+
+def _share_defined(lesson: str, cells: Iterable[str]) -> float:
     defined = set(re.findall(r"^(?:def|class) (\w+)", "\n".join(cells), re.MULTILINE))
     return sum(e.name in defined for e in exercises_of(lesson)) / len(exercises_of(lesson))
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import IO
 
 from utils.exercises.catalogue import all_exercises
-from utils.exercises.loader import MAX_NOTEBOOK_BYTES, cells_in, lesson_of, share_defined
+from utils.exercises.loader import MAX_NOTEBOOK_BYTES, cells_in, is_scrap, lesson_of
 
 MAX_ZIP_BYTES = 500_000_000  # for a student's own zip, packed or unpacked, with any zips inside it
 MAX_ZIP_FILES = 50_000
@@ -42,7 +42,7 @@ class Notebook:
     answers: str  # the digest of its answers' cells alone
     saved: float
     stubs: int
-    is_scrap: bool  # it defines at most half of the exercises, as a scratch notebook does
+    is_scrap: bool
     has_markers: bool  # which only the published solutions carry
 
 
@@ -198,9 +198,9 @@ class _Reader:
         digest, code = _digest(cells), "\n".join(cells)
         (kept := self.store / f"{digest}.json").write_text(json.dumps(cells), encoding="ascii")
         stubs = code.count("raise NotImplementedError")
-        is_scrap, markers = share_defined(lesson, cells) <= 0.5, "### BEGIN SOLUTION" in code
+        scrap, markers = is_scrap(lesson, cells), "### BEGIN SOLUTION" in code
         answers = answers_digest(cells)
-        return File(parts, Notebook(lesson, kept, digest, answers, saved, stubs, is_scrap, markers))
+        return File(parts, Notebook(lesson, kept, digest, answers, saved, stubs, scrap, markers))
 
 
 def _member_parts(info: zipfile.ZipInfo) -> Parts:

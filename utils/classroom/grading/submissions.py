@@ -15,8 +15,9 @@ from utils.classroom.grading.files import (
     is_hidden,
 )
 from utils.classroom.grading.names import Label, Student, copy_number, label_of, owner_in, stem
-from utils.classroom.workspace import course_root, notebooks_in
+from utils.classroom.workspace import course_root
 from utils.exercises.loader import code_cells
+from utils.files import notebooks_in
 
 # Folders of a workspace or of a clone, which are no student's name.
 _WORKSPACE = {"labs", "solutions", "lessons", "my-work"}

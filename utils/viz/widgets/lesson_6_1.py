@@ -81,8 +81,8 @@ def follow_a_text(
         _name_stage(sheet, 4.6, "probabilities", "the ten likeliest")
         caption = (
             f"What follows “{visible(text[: at + 1])}”? Each strip is one vector, blue where "
-            "positive and orange where negative, with its first numbers below. Move the position back, "
-            "and the character that does come next has a black bar, if it is among the ten. "
+            "positive and orange where negative, with its first numbers below. Before the end of "
+            "the text, the character that does come next has a black bar, if it is among the ten. "
             "␣ is a space and ↵ a line end."
         )
         alt = f"One position at each stage of two models. Likeliest next: {', '.join(favourites)}."
