@@ -637,7 +637,7 @@ opposite ways, and 0 when they are at right angles, as unrelated vectors nearly 
 # %%
 x = model.embed(torch.cat([as_batch("good lord"), as_batch("evil lord")]))
 print(f"before the blocks  {F.cosine_similarity(x[0, -1], x[1, -1], dim=0):.3f}")
-for number, block in enumerate(model.blocks.layers, 1):
+for number, block in enumerate(model.blocks.layers):
     x = block(x, src_mask=~make_mask(9))
     print(f"after block {number}      {F.cosine_similarity(x[0, -1], x[1, -1], dim=0):.3f}")
 

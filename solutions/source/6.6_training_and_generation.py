@@ -375,6 +375,7 @@ would turn minutes into hours.
 # %%
 torch.manual_seed(0)
 model = my.model(Config(), device)
+first_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
 print(f"{sum(p.numel() for p in model.parameters()):,} parameters")
 
 # %% [markdown]
@@ -387,6 +388,7 @@ names in capitals, grammar? Watch the sample change.
 """
 
 # %% tags=["varies"]
+model.load_state_dict(first_weights)  # so that a second run of this cell starts afresh
 steps = 8 if quick else 1600
 live = LiveTraining(steps, levels=baselines)
 for losses in training(model, train_tokens, steps):
@@ -808,7 +810,7 @@ With a context of 64 there is little to save, so we time it on an untrained mode
 
 # %% tags=["varies"]
 roomy = DecoderOnly(Config(context=512, d_model=128, d_hidden=512)).eval()
-lengths = [5, 10] if quick else [50, 100, 200, 400]
+lengths = [5, 10] if quick else [32, 64, 128, 256]
 seconds = {
     name: [
         timeit.timeit(lambda n=n, use=use: generate(roomy, prompt, n, use_cache=use), number=1)
@@ -898,8 +900,7 @@ sitting.
 # %%
 tokens = torch.tensor(tokenizer.encode(my.shakespeare()))
 train_tokens, validation_tokens = tokens.tensor_split([len(tokens) * 9 // 10])
-loss_of = my.use("next_token_loss")
-draw_batch, _ = my.training_parts(train_tokens, device)
+draw_batch, loss_of = my.use("get_batch", "next_token_loss")
 
 # %% [markdown]
 r"""
@@ -964,7 +965,7 @@ zero in a straight line. The next cell's other numbers are tuned settings, and y
 them.
 """
 
-# %%
+# %% tags=["varies"]
 sizes = {"n_layers": 2, "n_heads": 2, "d_hidden": 128, "longest_ngram": 5, "ngram_rows": 8192}
 torch.manual_seed(0)
 tuned = make_decoder(NgramConfig(positions="rotary", **sizes)).to(device)
@@ -978,7 +979,6 @@ groups = [
 adamw = torch.optim.AdamW(groups, betas=(0.8, 0.99), eps=1e-10, weight_decay=0, fused=True)
 peaks = [(group, group["lr"]) for group in muon.param_groups + adamw.param_groups]
 
-# %% tags=["varies"]
 tuned_steps = 4 if quick else 300
 for step in range(tuned_steps):
     for group, peak in peaks:
@@ -1108,9 +1108,9 @@ token.
 - Kaplan and others, [Scaling Laws for Neural Language Models](https://arxiv.org/abs/2001.08361) (2020): what more of everything buys.
 - Jordan and others, [Muon](https://kellerjordan.github.io/posts/muon/) (2024): the optimizer.
 
-You have built a Transformer and taught it to write. `course progress` shows any exercises that are
-left, and `utils/attention.py`, `block.py` and `model.py` should now read like your own code. For
-more, there are three labs. [Translation](labs/translation.ipynb) trains the encoder-decoder,
-[Pretrained models](labs/pretrained_models.ipynb) loads published weights into these same blocks,
-and [Vision](labs/vision.ipynb) gives them pictures in place of text.
+You have built a Transformer and taught it to write. `course progress .` in a terminal shows any
+exercises that are left, and `utils/attention.py`, `block.py` and `model.py` should now read like
+your own code. For more, there are three labs. [Translation](labs/translation.ipynb) trains the
+encoder-decoder, [Pretrained models](labs/pretrained_models.ipynb) loads published weights into
+these same blocks, and [Vision](labs/vision.ipynb) gives them pictures in place of text.
 """
