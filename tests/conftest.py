@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -29,6 +30,10 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=extra)
         items[:] = [item for item in items if item not in extra]
     items.sort(key=lambda item: bool(item.get_closest_marker("notebook")))  # quick tests first
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no garbage collection goes through the libraries' objects again
 
 
 @pytest.hookimpl(wrapper=True)

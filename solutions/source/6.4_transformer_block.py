@@ -185,7 +185,7 @@ for name, size in sizes.items():
     print(f"{name + ':':<11} the gradient at the input is {size[0]:.1e}")
 
 caption = "The gradient starts at the top, on the right, and travels left towards the input."
-plots.curves(range(13), {"": sizes}, "layers passed", "size of the gradient", caption, log="y")
+plots.curves(range(13), {"": sizes}, "layers from the input", "gradient size", caption, log="y")
 
 # %% [markdown]
 r"""

@@ -810,7 +810,7 @@ With a context of 64 there is little to save, so we time it on an untrained mode
 
 # %% tags=["varies"]
 roomy = DecoderOnly(Config(context=512, d_model=128, d_hidden=512)).eval()
-lengths = [5, 10] if quick else [32, 64, 128, 256]
+lengths = [5, 10] if quick else [50, 100, 200, 400]
 seconds = {
     name: [
         timeit.timeit(lambda n=n, use=use: generate(roomy, prompt, n, use_cache=use), number=1)
@@ -987,7 +987,6 @@ for step in range(tuned_steps):
     loss_of(tuned, draw_batch(train_tokens, 24, 64).to(device)).backward()
     muon.step()
     adamw.step()
-
 tuned_loss = validation_loss(tuned, validation_tokens[: 1000 if quick else None], 64)
 print(f"validation loss {tuned_loss:.3f} after {tuned_steps} steps")
 

@@ -150,6 +150,7 @@ def mask_grids(
 ) -> Picture:
     """Plot each {title: (mask, queries, keys)}, filled where the query may see the key."""
     figure, axes = _panels(len(panels), 2.7, 2.7, per_row=3)
+    figure.set_layout_engine("compressed")  # or a grid of another shape runs off the edge
     for ax, (title, (mask, queries, keys)) in zip(axes, panels.items(), strict=False):
         allowed = np.broadcast_to(_array(mask), (len(queries), len(keys)))
         for (row, column), value in np.ndenumerate(allowed):

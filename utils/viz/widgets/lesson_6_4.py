@@ -202,7 +202,7 @@ def explore_depth(
                 values, others = ([math.log10(v) for v in vs] for vs in (values, others))
                 span, ticks = _log_axis(min(values + others), max(values + others))
             graph = Graph(sheet, left, 0.82, 2.3, 1.95, (-0.03 * depth, 1.03 * depth), span)
-            graph.axes("blocks passed", range(0, depth + 1, math.ceil(depth / 6)), ticks)
+            graph.axes("blocks from the input", range(0, depth + 1, math.ceil(depth / 6)), ticks)
             graph.curve(range(depth + 1), others, _PALE, 2)
             graph.curve(range(depth + 1), values, colour, 1.4)
             for number, value in enumerate(values):
