@@ -42,8 +42,6 @@ from utils.cache import CachedDecoder
 from utils.checkpoints import SHAKESPEARE_MODEL
 from utils.devices import pick_device
 from utils.model import Config, DecoderOnly, EncoderOnly
-from utils.muon import Muon, orthogonalise
-from utils.ngrams import NgramConfig, make_decoder, ngram_rows
 from utils.training import validation_loss
 from utils.translation import TRANSLATOR_MODEL, source_ids
 from utils.viz import diagrams, plots
@@ -898,6 +896,9 @@ sitting.
 """
 
 # %%
+from utils.muon import Muon, orthogonalise
+from utils.ngrams import NgramConfig, make_decoder, ngram_rows
+
 tokens = torch.tensor(tokenizer.encode(my.shakespeare()))
 train_tokens, validation_tokens = tokens.tensor_split([len(tokens) * 9 // 10])
 draw_batch, loss_of = my.use("get_batch", "next_token_loss")
@@ -987,6 +988,7 @@ for step in range(tuned_steps):
     loss_of(tuned, draw_batch(train_tokens, 24, 64).to(device)).backward()
     muon.step()
     adamw.step()
+
 tuned_loss = validation_loss(tuned, validation_tokens[: 1000 if quick else None], 64)
 print(f"validation loss {tuned_loss:.3f} after {tuned_steps} steps")
 
