@@ -198,7 +198,9 @@ def test_a_graded_workspace_differs_only_in_having_no_trace_of_solutions(tmp_pat
     assert sorted(changed) == sorted(offers)
 
 
-def test_no_hint_or_diagnosis_points_to_a_solution():
+def test_no_hint_or_diagnosis_points_to_a_solution(monkeypatch):
+    # Or the third hint would have the tutor mend each wrong answer that other tests have checked.
+    monkeypatch.setattr("utils.checker.hints.last_verdict", {})
     for exercise in all_exercises():
         said = [repr(hint(exercise.id, step)) for step in (1, 2, 3)]
         said += [mistake.message for mistake in exercise.mistakes]
