@@ -14,8 +14,7 @@ from utils.checker import catalogue
 from utils.checker import manifest as manifest_module
 from utils.checker.catalogue import exercises_of
 from utils.checker.loader import code_cells
-from utils.checker.manifest import add_notebooks
-from utils.checker.sealing import handout
+from utils.checker.manifest import add_notebooks, add_notebooks_kept_in
 from utils.classroom import building
 from utils.classroom.editions import handed_out
 from utils.classroom.grading.exams import opened
@@ -206,42 +205,61 @@ def test_an_edited_stamp_excuses_no_sealed_exercise(given):
     assert "fading_attention" in handed_out("distance", [], {"course_edition": stamp})
 
 
-def resigned(content):
-    del content["exercises"][0]["cases"][0]["result"]["shape"]
-    return json.dumps(content | {"checksum": handout._checksum(content["exercises"])})
-
-
+LESSON = "lessons/labs/distance.ipynb"
+CHANGED = "has been cut short or changed.*get the handout again"
 DAMAGE = {
-    "empty": (lambda text: "", "is damaged or cut short"),
-    "cut short": (lambda text: text[:-20], "is damaged or cut short"),
-    "nested": (lambda text: "[" * 100_000, "is damaged or cut short"),
-    "one digit": (lambda text: text.replace("[0.5]", "[0.6]", 1), "has been changed"),
-    "foreign": (lambda text: '{"cells": []}', "is not a handout's cases"),
-    "newer": (lambda text: text.replace(": 1,", ": 2,", 1), "format 2.*update the course"),
-    "resigned": (lambda text: resigned(json.loads(text)), "is damaged: get the handout again"),
-    "huge": (lambda text: text + " " * 50_000_000, "over the limit of 50 MB"),
+    "empty": ("cases.json", lambda text: "", CHANGED),
+    "one digit": ("cases.json", lambda text: text.replace("[0.5]", "[0.6]", 1), CHANGED),
+    "huge": ("cases.json", lambda text: text + " " * 50_000_000, "over the limit of 50 MB"),
+    "lost": ("running.py", None, "is missing: get the handout again"),
+    "half a module": ("running.py", lambda text: text.partition("def ")[0], CHANGED),
+    "half a notebook": (LESSON, lambda text: text[:999], CHANGED),
+    "worked in": (LESSON, lambda text: text.replace("raise NotImplementedError", "1"), CHANGED),
+    "half a manifest": ("notebook.toml", lambda text: text.partition("sealed")[0], CHANGED),
+    "no checksums": ("notebook.toml", lambda text: text.partition("checksums")[0], "is cut short"),
 }
 
 
-@pytest.mark.parametrize(("damage", "said"), DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_handout_says_so(given, damage, said):
-    path = given.folder / "cases.json"
-    path.write_text(damage(path.read_text()))
-    with pytest.raises(ValueError, match=f"cases.json .*{said}"):
-        exercises_of("distance")
+def test_a_damaged_handout_gets_into_no_workspace_and_a_good_one_mends_it(know, given, tmp_path):
+    make_workspace(work := tmp_path / "work")
+    good = files_in(kept := work / ".notebooks" / "distance")
+    for name, (file, damage, said) in DAMAGE.items():
+        bad = shutil.copytree(given.folder, tmp_path / name / "distance")
+        text = (bad / file).read_text("utf-8")
+        (bad / file).write_text(damage(text), "utf-8") if damage else (bad / file).unlink()
+        for command in (make_workspace, update_workspace, lambda _: exercises_of("distance")):
+            with pytest.raises(ValueError, match=f"{Path(file).name} .*{said}"):
+                know(bad)
+                command(work)
+        assert files_in(kept) == good
+        shutil.copytree(bad, kept, dirs_exist_ok=True)
+        know(given.folder)
+        add_notebooks_kept_in(work)
+        make_workspace(work)
+        assert files_in(kept) == good
 
 
-@pytest.mark.parametrize("lost", ["cases.json", "running.py"])
-def test_a_handout_that_lacks_a_file_says_so(given, lost):
-    (given.folder / lost).unlink()
-    with pytest.raises(ValueError, match="(is missing|running').*get the handout again"):
-        exercises_of("distance")
+def test_a_handout_of_a_later_format_says_so_whatever_else_it_holds(know, given):
+    change(given.folder / "notebook.toml", "handout = 1", "new_key = true\nhandout = 2")
+    with pytest.raises(ValueError, match="a handout of format 2.*update the course"):
+        know(given.folder)
 
 
-def test_a_handout_that_an_editor_has_laid_out_afresh_is_read(given):
-    path = given.folder / "cases.json"
-    path.write_text(json.dumps(json.loads(path.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+def test_a_renamed_handout_is_told_its_name(know, given, tmp_path):
+    know(given.folder.rename(given.folder.with_name("distance (1)")))
+    with pytest.raises(ValueError, match="has been renamed: call it distance again"):
+        make_workspace(tmp_path / "work")
+
+
+def test_a_handout_that_git_or_an_editor_has_saved_is_read_without_its_litter(given, tmp_path):
+    path, names = given.folder / "cases.json", files_in(given.folder).keys()
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2))
+    for path in (given.folder / name for name in names):
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    (given.folder / "lecture.mp4").touch()
     assert [e.id for e in exercises_of("distance")] == ["distance_bias", "fading_attention"]
+    make_workspace(tmp_path / "work")
+    assert files_in(tmp_path / "work" / ".notebooks" / "distance").keys() == names
 
 
 @pytest.fixture

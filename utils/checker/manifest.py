@@ -13,16 +13,22 @@ from utils.files import course_root
 
 MANIFEST = "notebook.toml"
 CASES = "cases.json"  # in the handout of a sealed notebook, what stands for its exercises
+HANDOUT_FORMAT = 1  # of all a handout's files
+HANDOUT_AGAIN = (
+    "get the handout again from your instructor, and give it to `course start --notebooks`, "
+    "which keeps your work"
+)
 KEPT = ".notebooks"  # in a workspace, the copies of an instructor's own folders
 _COURSE = Path(__file__).resolve().parents[1] / "course"
 # For each key: whether a manifest must have it, and its type.
 _KEYS: dict[str, tuple[bool, Any]] = {
     **dict.fromkeys(["name", "title", "kind"], (True, str)),
     "order": (True, int | float),
-    **dict.fromkeys(["file", "handout"], (False, str)),
-    **dict.fromkeys(["exercises", "data", "models", "public"], (False, list)),
+    **dict.fromkeys(["file", "built_from"], (False, str)),
+    **dict.fromkeys(["exercises", "data", "models", "public", "checksums"], (False, list)),
     "sealed": (False, bool),
     "seconds": (False, int | float),
+    "handout": (False, int),
 }
 
 
@@ -42,7 +48,10 @@ class Manifest:
     seconds: float = 45
     sealed: bool = False
     public: tuple[str, ...] = ()  # the modules of a sealed notebook that are handed out
-    handout: str = ""  # set by `course build`, in the copy that stands for a sealed folder
+    # `course build` sets these three, in the handout that stands for a sealed folder.
+    handout: int = 0  # its format
+    built_from: str = ""  # that folder's name, and a checksum of its modules
+    checksums: tuple[str, ...] = ()  # each with the path of its file
 
     @property
     def is_lab(self) -> bool:
@@ -113,8 +122,12 @@ def add_notebooks(folder: Path | None) -> list[Manifest]:
 
 def add_notebooks_kept_in(workspace: Path) -> None:
     """Make known the instructor's notebooks that `course start` has put in a workspace."""
-    for manifest in _read_all(workspace.resolve() / KEPT):
-        if not any(m.is_outside and m.name == manifest.name for m in _known):
+    for path in sorted(workspace.resolve().glob(f"{KEPT}/[!.]*/{MANIFEST}")):
+        own = [m for m in _known if m.is_outside]
+        # A copy that --notebooks is about to replace is not read, since it may be damaged.
+        if path.parent.name in {m.folder.name for m in own}:
+            continue
+        if (manifest := _read(path)).name not in {m.name for m in own}:
             _add(manifest)
 
 
@@ -142,12 +155,19 @@ def _read_all(folder: Path) -> list[Manifest]:
 
 def _read(path: Path) -> Manifest:
     def refusal(cause: str) -> ValueError:
+        if path.with_name(CASES).exists() and not path.with_name("source.py").exists():
+            return ValueError(f"{path} has been cut short or changed: {HANDOUT_AGAIN}.")
         return ValueError(f"{path} cannot be used: {cause}. docs/authoring.md has an example.")
 
     try:
         given = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise refusal(f"it is not TOML in UTF-8 ({error})") from None
+    if isinstance(version := given.get("handout"), int) and version > HANDOUT_FORMAT:
+        raise ValueError(
+            f"{path.parent} is a handout of format {version}, and this version of the course reads "
+            f"only up to {HANDOUT_FORMAT}: update the course, as with `git pull`."
+        )
     if unknown := given.keys() - _KEYS.keys():
         raise refusal(f"`{min(unknown)}` is not one of {', '.join(_KEYS)}")
     for key, (needed, kind) in _KEYS.items():

@@ -14,15 +14,9 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from utils.checker.manifest import KEPT, Manifest, manifests
+from utils.checker.sealing.checksums import Files
 from utils.classroom.editions import OFFER
-from utils.classroom.handouts import (
-    Files,
-    files_in,
-    fresh_handout,
-    handout_folder,
-    has_current_cases,
-    mirror,
-)
+from utils.classroom.handouts import handout_folder, has_current_cases, make_handout, mirror
 from utils.classroom.notebooks import as_text, lesson_notebook, solution_notebook
 from utils.classroom.quotes import unsupported_numbers
 from utils.classroom.workspace import keep_for_kernels
@@ -88,20 +82,16 @@ def _blank(notebook: Manifest) -> NotebookNode:
     return lesson
 
 
-def _place_of_lesson(notebook: Manifest) -> Path:
-    return notebook.lesson.relative_to(notebook.folder)
-
-
 def _handout(notebook: Manifest, afresh: bool) -> Files:
     """Return a sealed notebook's handout, once it is seen to keep the secret and to be fair."""
     from utils.classroom import sealing  # here: it loads PyTorch
 
     solved, blank = solution_notebook(notebook.source), _blank(notebook)
     sealing.require_secrecy(notebook, solved, blank)
-    files = fresh_handout(notebook) if afresh else files_in(handout_folder(notebook))
+    files = make_handout(notebook, as_text(blank).encode(), afresh)
     if afresh:
         sealing.require_a_fair_mark(notebook, solved, blank)
-    return files | {_place_of_lesson(notebook): as_text(blank).encode()}
+    return files
 
 
 def _is_current(notebook: Manifest) -> bool:
@@ -114,7 +104,7 @@ def _is_current(notebook: Manifest) -> bool:
         return False
     texts = _texts(notebook, solved)
     if notebook.sealed:
-        texts[handout_folder(notebook) / _place_of_lesson(notebook)] = texts[notebook.lesson]
+        texts[handout_folder(notebook) / "lessons" / notebook.path] = texts[notebook.lesson]
     is_whole = not notebook.sealed or has_current_cases(notebook)
     return is_whole and all(_holds(*pair) for pair in texts.items())
 

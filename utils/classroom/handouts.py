@@ -1,12 +1,12 @@
 """The folder that students get in place of a sealed notebook's own. See docs/sealed.md."""
 
 import hashlib
+import json
 from pathlib import Path
 
-from utils.checker.manifest import CASES, MANIFEST, Manifest
+from utils.checker.manifest import CASES, HANDOUT_FORMAT, MANIFEST, Manifest
+from utils.checker.sealing.checksums import Files, checked_files, checksum
 from utils.files import write_whole
-
-Files = dict[Path, bytes]  # by their places in the handout
 
 
 def handout_folder(manifest: Manifest) -> Path:
@@ -22,32 +22,33 @@ def public_modules(manifest: Manifest) -> list[Path]:
     return [*dict.fromkeys([*paths, *manifest.folder.glob("questions.py")])]
 
 
-def fresh_handout(manifest: Manifest) -> Files:
-    """Return all of a handout but its notebook, made from the private modules as they now are."""
+def make_handout(manifest: Manifest, notebook: bytes = b"", afresh: bool = True) -> Files:
+    """Return a handout, with its cases made `afresh` or as they were built.
+
+    The grader's workers need no `notebook`.
+    """
+    if not afresh:
+        return _assembled(manifest, _as_built(manifest)[Path(CASES)], notebook)
     # Here, because these load PyTorch.
     from utils.checker.catalogue import exercises_of
     from utils.checker.sealing.handout import write_cases
 
     cases = write_cases(manifest, exercises_of(manifest.name, challenges=True))
-    return _with_cases(manifest, cases)
+    return _assembled(manifest, cases, notebook)
 
 
 def has_current_cases(manifest: Manifest) -> bool:
-    """Go by the modules and not by the results, which differ a little between machines."""
-    held = files_in(handout_folder(manifest))
-    return _with_cases(manifest, held.get(Path(CASES), b"")).items() <= held.items()
+    return bool(_as_built(manifest))
 
 
 def built_handout(manifest: Manifest) -> Files:
     """Return what `course build` made, given the private folder or a copy of the handout."""
-    if manifest.handout:
-        return files_in(manifest.folder)
-    if not has_current_cases(manifest):
-        raise ValueError(
-            f"The handout of {manifest.folder} is missing or out of date: "
-            "run `course build --notebooks` on that folder."
-        )
-    return files_in(handout_folder(manifest))
+    if files := checked_files(manifest) if manifest.handout else _as_built(manifest):
+        return files
+    raise ValueError(
+        f"The handout of {manifest.folder} is missing or out of date: "
+        "run `course build --notebooks` on that folder."
+    )
 
 
 def files_in(folder: Path) -> Files:
@@ -76,12 +77,30 @@ def mirror(files: Files, folder: Path) -> bool:
     return held != files
 
 
-def _with_cases(manifest: Manifest, cases: bytes) -> Files:
-    """The manifest loses its lines of comment, and gains a digest of the cases and their makers."""
+def _as_built(manifest: Manifest) -> Files:
+    """Return a private folder's handout, or nothing if that is out of date.
+
+    Go by the modules and not by the results, which differ a little between machines.
+    """
+    held = files_in(handout_folder(manifest))
+    made = (held.get(name, b"") for name in (Path(CASES), Path("lessons", manifest.path)))
+    return files if (files := _assembled(manifest, *made)).items() <= held.items() else {}
+
+
+def _assembled(manifest: Manifest, cases: bytes, notebook: bytes) -> Files:
+    """The manifest loses its lines of comment. Its checksums come last, so a cut loses them."""
+    files = {Path(path.name): path.read_bytes() for path in public_modules(manifest)}
+    files |= {Path(CASES): cases} | ({Path("lessons", manifest.path): notebook} if notebook else {})
     modules = sorted(set(manifest.folder.glob("[!.]*.py")) - {manifest.source})
     code = b"\0".join(path.read_bytes().replace(b"\r\n", b"\n") for path in modules)
-    lines = [f'handout = "{hashlib.sha256(code + cases).hexdigest()[:16]}"']
-    lines += (manifest.folder / MANIFEST).read_text("utf-8-sig").splitlines()
-    text = "".join(f"{line}\n" for line in lines if not line.lstrip().startswith("#"))
-    public = {Path(path.name): path.read_bytes() for path in public_modules(manifest)}
-    return {Path(MANIFEST): text.encode(), Path(CASES): cases, **public}
+    origin = f"{manifest.folder.name} {hashlib.sha256(code).hexdigest()[:16]}"
+    own = (manifest.folder / MANIFEST).read_text("utf-8-sig").splitlines()
+    lines = [
+        f"handout = {HANDOUT_FORMAT}",
+        f"built_from = {json.dumps(origin, ensure_ascii=False)}",
+        *(line for line in own if not line.lstrip().startswith("#")),
+        "checksums = [",
+        *(f'    "{checksum(content)} {name.as_posix()}",' for name, content in files.items()),
+        "]",
+    ]
+    return files | {Path(MANIFEST): "".join(f"{line}\n" for line in lines).encode()}

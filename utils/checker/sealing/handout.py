@@ -1,22 +1,21 @@
 """The file that stands, for a student, in place of a sealed notebook's exercises."""
 
-import hashlib
 import inspect
 import json
 import pkgutil
 from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from utils.checker.exercise import Exercise, NotPassedYet, Sealed, call
 from utils.checker.manifest import CASES, Manifest
+from utils.checker.sealing.checksums import MAX_FILE_BYTES, checked_files, refusal
 from utils.checker.sealing.records import case_in, record_in, references_records
 from utils.checker.sealing.values import MALFORMED
 from utils.checker.trials import size_of
 
-FORMAT = 1
-MAX_FILE_BYTES = 50_000_000
 _AS_THEY_ARE = ("id", "name", "hints", "results", "gradients", "tolerance", "challenge")
 
 
@@ -32,8 +31,7 @@ def write_cases(manifest: Manifest, exercises: Iterable[Exercise]) -> bytes:
         }
         for exercise in exercises
     ]
-    content = json.dumps({"format": FORMAT, "checksum": _checksum(entries), "exercises": entries})
-    if len(content) > MAX_FILE_BYTES:
+    if len(content := json.dumps(entries)) > MAX_FILE_BYTES:
         raise ValueError(
             f"The public cases of {manifest.name} take over {MAX_FILE_BYTES / 1e6:g} MB, which is "
             "the limit for a handout: make them fewer or smaller."
@@ -42,43 +40,16 @@ def write_cases(manifest: Manifest, exercises: Iterable[Exercise]) -> bytes:
 
 
 def read_cases(manifest: Manifest) -> tuple[Sealed, ...]:
-    path = manifest.folder / CASES
-
-    def refusal(cause: str) -> ValueError:
-        return ValueError(
-            f"{path} {cause}: get the handout again from your instructor, and give it to "
-            "`course start --notebooks`, which keeps your work."
-        )
-
-    if not path.is_file():
-        raise refusal("is missing")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise refusal(f"is over the limit of {MAX_FILE_BYTES / 1e6:g} MB")
+    content = checked_files(manifest)[Path(CASES)]
     try:
-        content = json.loads(path.read_bytes())
-    except MALFORMED:
-        raise refusal("is damaged or cut short") from None
-    match content:
-        case {"format": int(version)} if version > FORMAT:
-            raise ValueError(
-                f"{path} has format {version}, and this version of the course reads only up to "
-                f"{FORMAT}: update the course."
-            )
-        case {"format": 1, "checksum": checksum, "exercises": list(entries)}:
-            if checksum != _checksum(entries):
-                raise refusal("has been changed since it was built")
-            try:
-                return tuple(_exercise(manifest, entry) for entry in entries)
-            except (ImportError, AttributeError, SyntaxError) as error:
-                raise refusal(f"needs code that cannot be loaded ({error})") from None
-            except MALFORMED:
-                raise refusal("is damaged") from None
-    raise refusal("is not a handout's cases")
-
-
-def _checksum(entries: list[Any]) -> str:
-    """Digest the content and not the bytes, so that an editor's line ends make no difference."""
-    return hashlib.sha256(json.dumps(entries).encode()).hexdigest()
+        return tuple(_exercise(manifest, entry) for entry in json.loads(content))
+    except ImportError as error:
+        raise ValueError(
+            f"{manifest.folder} needs code that cannot be loaded ({error}): update the course, or "
+            "ask your instructor what to install."
+        ) from None
+    except (AttributeError, SyntaxError, *MALFORMED):
+        raise refusal(manifest.folder, "is damaged") from None
 
 
 def _name_of_run(manifest: Manifest, exercise: Exercise) -> str | None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from utils.checker.catalogue import exercises_of
 from utils.checker.manifest import Manifest
+from utils.checker.sealing.checksums import Files
 from utils.checker.sealing.exam import Exam
-from utils.classroom.handouts import Files, fresh_handout
+from utils.classroom.handouts import make_handout
 
 _lock = threading.Lock()  # running a reference sets the whole process's seeds
 
@@ -30,4 +31,4 @@ def opened(manifest: Manifest) -> Opened:
 @cache
 def _opened(manifest: Manifest) -> Opened:
     exams = {e.id: Exam(e) for e in exercises_of(manifest.name, challenges=True)}
-    return Opened(fresh_handout(manifest), exams)
+    return Opened(make_handout(manifest), exams)
