@@ -51,6 +51,8 @@ def test_a_corpus_has_the_ids_that_its_tokenizer_gives(monkeypatch, symbols):
 
 def test_quick_rope_has_the_values_and_gradients_of_rope():
     x = torch.randn(2, 5, 24, requires_grad=True)
+    with torch.inference_mode():  # what it keeps from this call must serve for training too
+        quick_rope(split_heads(x, 3), torch.arange(4, 9))
     quick, plain = (f(split_heads(x, 3), torch.arange(4, 9)) for f in (quick_rope, rope))
     assert_close(quick, plain)
     direction = torch.randn_like(plain)

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Complex, Int
 from torch import Tensor
 
 from utils.attention import Heads, MultiHeadAttention
@@ -162,11 +162,16 @@ def quick_rope(x: Heads, positions: Int[Tensor, " time"]) -> Heads:
     if x.device.type != "cpu" or x.dtype != torch.float32:
         # GPUs and half precision support complex numbers only in part.
         return rope(x, positions)
-    ones = torch.tensor([1.0, 0.0]).repeat(len(positions), x.shape[-1] // 2)
-    pairs, turns = (
-        torch.view_as_complex(t.unflatten(-1, (-1, 2))) for t in (x, rope(ones, positions))
-    )
-    return torch.view_as_real(pairs * turns).flatten(-2)
+    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * _turns(x.shape[-1], *positions.tolist())).flatten(-2)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)  # or a table first made while writing could not be trained through
+def _turns(d_head: int, *positions: int) -> Complex[Tensor, "time pairs"]:
+    """Return where `rope` takes the pair (1, 0), at each position and speed."""
+    ones = torch.tensor([1.0, 0.0], dtype=torch.float32).repeat(len(positions), d_head // 2)
+    return torch.view_as_complex(rope(ones, torch.tensor(positions)).unflatten(-1, (-1, 2)))
 
 
 _rotary = partial(NgramConfig, positions="rotary", ngram_rows=8192)

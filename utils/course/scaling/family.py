@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import torch
-from jaxtyping import Complex, Int
-from torch import Tensor
 
-from utils.attention import Heads, MultiHeadAttention
+from utils.attention import MultiHeadAttention
 from utils.model import Config, DecoderOnly
-from utils.positions import rope
 from utils.tokenizers import CharTokenizer
+from utils.training.recipes import quick_rope
 from utils.training.steps import (
     Corpus,
     Windows,
@@ -69,24 +66,10 @@ def new_model(sizes: Config, seed: int) -> DecoderOnly:
     model = DecoderOnly(sizes)
     for part in model.modules():
         if isinstance(part, MultiHeadAttention):
-            part.rotate = quick_rope
+            part.rotate = (
+                quick_rope  # so small a model's step is mostly overhead: this saves a fifth
+            )
     return model
-
-
-def quick_rope(x: Heads, positions: Int[Tensor, " time"]) -> Heads:
-    """Return `rope(x, positions)`, within the family's context, as one product of complex numbers.
-
-    A step of so small a model is mostly the overhead of its operations, and this saves a fifth.
-    """
-    pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * _turns(x.shape[-1])[positions]).flatten(-2)
-
-
-@cache
-def _turns(d_head: int) -> Complex[Tensor, "context pairs"]:
-    """Return where `rope` takes the pair (1, 0), at each position and speed."""
-    ones = torch.tensor([1.0, 0.0]).repeat(CONTEXT, d_head // 2)
-    return torch.view_as_complex(rope(ones, torch.arange(CONTEXT)).unflatten(-1, (-1, 2)))
 
 
 def train(
