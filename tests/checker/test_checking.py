@@ -157,6 +157,7 @@ class NoSuper(torch.nn.Module):
         ("causal_mask", lambda n: torch.ones(n, 2) or None, "a single True or False"),
         ("causal_mask", lambda n: torch.ones(n, n).tril.bool(), "round brackets"),
         ("causal_mask", lambda n: torch.ones(2, 3).T.view(-1), "`reshape` takes any"),
+        ("causal_mask", lambda n: torch.ones([n, n].sort()[0]), "works in place"),
         ("feed_forward", NoSuper, "super().__init__()"),
     ],
 )

@@ -4,6 +4,7 @@ import linecache
 import reprlib
 import sys
 import traceback
+from dataclasses import is_dataclass
 from types import FrameType
 from typing import Any
 
@@ -25,6 +26,8 @@ _USUAL_CAUSES = {
     "given a whole tensor. Did you mean `is None`, or one of `&`, `|` and `~`?",
     "builtin_function_or_method": "A method was used as if it were its result. Are its round "
     "brackets missing?",
+    "'NoneType'": "Something here is None. Is it an argument that may be left out, or the result "
+    "of a function that returns nothing, as one that works in place does?",
     "before Module.__init__()": "A module must call `super().__init__()` before it stores a layer.",
     "view size is not compatible": "`view` needs a tensor whose numbers lie in order in memory, "
     "as those of a transposed or sliced one may not. `reshape` takes any.",
@@ -54,7 +57,7 @@ def describe(value: Any) -> str:
         return _numbers(value.tolist()) + (
             f", shape {tuple(value.shape)}" if value.ndim > 1 else ""
         )
-    if isinstance(value, tuple | list) and any(isinstance(item, Tensor) for item in value):
+    if isinstance(value, tuple | list) and tensors_in(value):
         return "(" + "; ".join(map(describe, value[:4])) + ")"
     if type(value) is dict and len(value) <= 16:  # reprlib would sort it, and order can matter
         return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
@@ -62,6 +65,8 @@ def describe(value: Any) -> str:
         return f"a {type(value).__name__} module"
     if callable(value):
         return "a function"
+    if is_dataclass(value):  # a configuration, whose sizes are the case
+        return repr(value)[:300]
     return _numbers(value) if isinstance(value, float) else _BRIEF.repr(value)
 
 

@@ -257,6 +257,11 @@ def draws_again(token, p, q, dice):
     return token if dice.coin() * q[token] < p[token] else dice.draw(p)
 
 
+@wrong("accept_draft", "redrawn_from_the_model")
+def owed_either_way(token, p, q, dice):
+    return token if dice.coin() * q[token] < p[token] else dice.draw(abs(q - p))
+
+
 @wrong("accept_draft", "drafter_ignored")
 def by_the_models_chance(token, p, q, dice):
     return token if dice.coin() < p[token] else dice.draw(F.relu(p - q))

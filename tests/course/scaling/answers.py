@@ -74,6 +74,13 @@ def by_narrowing(sizes, losses):
 
 
 @wrong("best_size", "bottom_not_seen")
+def beyond_the_ends(sizes, losses):
+    a, b, height = parabola_through(sizes, losses)
+    size = min(min(sizes), max(sizes), 2 ** (-b / (2 * a)), key=height)
+    return size, height(size)
+
+
+@wrong("best_size", "bottom_not_seen")
 def wherever_it_turns(sizes, losses):
     a, b, height = parabola_through(sizes, losses)
     return 2 ** (-b / (2 * a)), height(2 ** (-b / (2 * a)))

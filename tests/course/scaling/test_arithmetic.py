@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -13,6 +14,7 @@ from tests.course.scaling.uses import with_experts
 from tests.helpers.benchmarks import benchmark
 from tests.helpers.reference import assert_close
 from tests.helpers.uses import TEXT, TOKENS
+from utils import check
 from utils.course.scaling import family, references
 from utils.course.scaling.exercises_batches import gradient_of
 from utils.course.scaling.processes import rehearse
@@ -111,7 +113,6 @@ def test_the_recipe_learns_and_a_seed_repeats_it():
     assert losses[0] == losses[1] < 2
 
 
-@pytest.mark.extra
 def test_the_benchmark_finds_its_figures_and_the_second_sitting_stands_alone(
     real_data, monkeypatch, tmp_path
 ):
@@ -122,3 +123,17 @@ def test_the_benchmark_finds_its_figures_and_the_second_sitting_stands_alone(
     opening, _, second = (cells := benchmark("lab_cells")).sittings("scaling")
     end = next(i for i, cell in enumerate(second) if "SCRIPT" in cell.source)
     assert len(cells.run(opening + second[:end], seed=7, quick=True)[0]["equal"]) == 4
+
+
+def test_a_fit_of_what_has_no_logarithm_stops_there_and_nothing_is_printed(capfd):
+    def of_the_differences(xs, ys):
+        slope, height = np.polyfit(np.log(np.array(xs) - 2), np.log(ys), 1)
+        return np.exp(height), slope
+
+    assert "encountered in log" in check("fit_power_law", of_the_differences).message
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_case_shows_every_size_of_its_model():
+    shown = check("training_flops", lambda config, n_tokens: 0).evidence
+    assert "context=7, d_model=2, n_heads=1, n_layers=1, d_hidden=3" in shown

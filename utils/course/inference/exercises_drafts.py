@@ -72,6 +72,7 @@ ACCEPT_DRAFT = Exercise(
             "Your replacement can be a token that has had its full share already, from the "
             "drafts that were kept. Which tokens are still short, and by how much?",
             Edit("(p - q).clamp(min=0)", "p"),
+            Edit("clamp(min=0)", "abs()"),
             Edit("(p - q).clamp(min=0)", "p * (torch.arange(len(p)) != token)"),
         ),
         Mistake(

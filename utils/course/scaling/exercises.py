@@ -1,7 +1,11 @@
 """The exercises of the first sitting: counting arithmetic, and fitting the law."""
 
+from typing import Any
+
+import numpy as np
+
 from utils.checker.editing import Edit
-from utils.checker.exercise import Case, Exercise, Mistake
+from utils.checker.exercise import Case, Exercise, Mistake, call
 from utils.course.scaling import references
 from utils.model import Config
 
@@ -72,9 +76,17 @@ TRAINING_FLOPS = Exercise(
     ],
 )
 
+
+def _run_fit(answer: Any, **inputs: Any) -> Any:
+    # Stop at the line that makes a NaN. Handed one, LAPACK complains straight to the terminal.
+    with np.errstate(all="raise", under="ignore"):
+        return call(answer, **inputs)
+
+
 BEST_SIZE = Exercise(
     id="best_size",
     reference=references.best_size,
+    run=_run_fit,
     results=("size", "loss"),
     tolerance=1e-3,
     cases=lambda: [
@@ -100,8 +112,10 @@ BEST_SIZE = Exercise(
     mistakes=[
         Mistake(
             "bottom_not_seen",
-            "Right for a valley. Where the losses only fall, or make a hill, you return a size "
-            "that was never tried, or the worst one. Where is the curve lowest then?",
+            "Right for a valley. But the parabola may turn outside the sizes that were tried, or "
+            "at its top. Where, among those sizes, is it lowest then?",
+            Edit("np.clip(-parabola[1] / (2 * parabola[0]), x.min(), x.max())", "0")
+            + Edit("turn, key", "-parabola[1] / (2 * parabola[0]), key"),
             Edit("np.clip(-parabola[1] / (2 * parabola[0]), x.min(), x.max())", "0")
             + Edit("best = min(", "best = -parabola[1] / (2 * parabola[0]); min("),
         ),
@@ -118,6 +132,7 @@ _BUDGETS = [2e9, 8e9, 32e9, 128e9]
 FIT_POWER_LAW = Exercise(
     id="fit_power_law",
     reference=references.fit_power_law,
+    run=_run_fit,
     results=("scale", "exponent"),
     tolerance=1e-3,
     cases=lambda: [
@@ -150,6 +165,7 @@ def _forecasting(about: str, floor: float, budget: float) -> Case:
 FORECAST = Exercise(
     id="forecast",
     reference=references.forecast,
+    run=_run_fit,
     results=("size", "loss"),
     tolerance=1e-3,
     cases=lambda: [
