@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from utils.checker.manifest import manifests
 
 COURSE = Path(__file__).parent / "course"
+LABS = {manifest.folder.name for manifest in manifests().values() if manifest.is_lab}
 
 os.environ["COURSE_OFFLINE"] = "1"  # tests never contact a data host
 os.environ["COURSE_DEVICE"] = "cpu"  # stored outputs come from the CPU
@@ -27,7 +28,7 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked `extra`")
+    parser.addoption("--all", action="store_true", help="also run the labs' and `extra` tests")
     parser.addoption("--notebook", metavar="SUBJECT", help="test one folder of utils/course alone")
 
 
@@ -49,10 +50,11 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def is_wanted(item, option):
-    if subject := option.notebook:
-        marked = [mark.args[0] for mark in item.iter_markers("subject")]
-        return subject in marked or COURSE / subject in item.path.parents
-    return option.all or not item.get_closest_marker("extra")
+    subjects = {mark.args[0] for mark in item.iter_markers("subject")}
+    subjects |= {item.path.parent.name} if item.path.parent.parent == COURSE else set()
+    if option.notebook:
+        return option.notebook in subjects
+    return option.all or not (subjects & LABS or item.get_closest_marker("extra"))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -73,6 +75,13 @@ def expected_seconds(item):
 
 def pytest_collection_finish():
     gc.freeze()  # so that no garbage collection goes through the libraries' objects again
+
+
+@pytest.fixture(autouse=True, scope="module")
+def earlier_objects_set_aside():
+    """IPython collects garbage at each reset, which would go through all that tests have cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -28,7 +28,7 @@ LESSONS = [pytest.param(n, id=n.name) for n in NOTEBOOKS if not n.is_lab]
 LABS = [pytest.param(n, id=n.name, marks=pytest.mark.extra) for n in NOTEBOOKS if n.is_lab]
 ON_A_DEVICE = [n for n in NOTEBOOKS if "pick_device" in n.source.read_text("utf-8")]
 # The only runs that `--notebook` makes.
-QUICK_RUNS = [about(n, n, id=n.name, marks=[pytest.mark.extra] * n.is_lab) for n in NOTEBOOKS]
+QUICK_RUNS = [about(n, n, id=n.name) for n in NOTEBOOKS]
 
 
 @pytest.fixture
@@ -58,6 +58,7 @@ def run_untouched(notebook, folder, **environment):
     return shown
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("notebook", QUICK_RUNS)
 def test_an_untouched_lesson_runs_to_its_end(notebook, real_data, hub_models, tmp_path):
     assert "practice data" not in run_untouched(notebook, tmp_path / "mes leçons")

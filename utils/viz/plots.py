@@ -87,6 +87,7 @@ def curves(
     return Picture(figure, caption, f"Line plot of {y_label} by {x_label}: {', '.join(labels)}.")
 
 
+# `token_bars`, `parameter_bars` and `token_strips` are called only by learners' older notebooks.
 @styled
 def token_bars(
     panels: Mapping[str, Any], tokens: Sequence[str], caption: str, top: int = 10

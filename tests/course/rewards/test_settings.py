@@ -74,7 +74,6 @@ def test_attempts_are_grouped_by_question_and_hold_only_digits_and_dots():
     assert {*"".join(text for _, group in sums.read(tried) for text in group)} == {*"0123456789."}
 
 
-@pytest.mark.extra
 def test_the_real_writer_its_prompts_and_its_rater():
     model, tokenizer = real(WRITER)
     parts = [reviews.prompts(tokenizer, part) for part in ("training", "development", "test")]

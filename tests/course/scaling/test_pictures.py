@@ -8,8 +8,6 @@ from tests.course.scaling.uses import BUDGETS, LOSSES, SIZES
 from tests.helpers.widgets import check_result, check_the_ends, drawn, watch_labels, written
 from utils.course.scaling import pictures, references, widgets
 
-pytestmark = pytest.mark.extra
-
 
 @pytest.mark.parametrize("name", WIDGETS)
 def test_a_widget_draws_at_its_ends(name, monkeypatch):

@@ -41,7 +41,6 @@ def test_a_rehearsal_says_when_real_processes_would_hang():
         processes.rehearse(lambda rank, all_reduce: rank and all_reduce(torch.ones(1)), 2)
 
 
-@pytest.mark.extra
 def test_processes_meet_without_torchrun(as_on_windows):
     assert processes.torchrun(SUM, 2) == "process 0 has 3\nprocess 1 has 3"
 

@@ -51,7 +51,6 @@ def test_absent_data_is_refused_with_the_way_out(load, tmp_path, monkeypatch):
 
 
 @pytest.mark.notebook
-@pytest.mark.extra
 def test_the_lab_stops_with_advice_and_not_on_practice_data(tmp_path):
     make_workspace(tmp_path / "work")
     lab = tmp_path / "work" / "labs" / "vision.ipynb"
