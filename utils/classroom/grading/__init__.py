@@ -18,20 +18,20 @@ from utils.classroom.grading import results
 from utils.classroom.grading.assignment import Assignment, Terms, read_assignment
 from utils.classroom.grading.confinement import confinement_note
 from utils.classroom.grading.copying import similar_pairs
-from utils.classroom.grading.doubts import doubts_about, listed
+from utils.classroom.grading.doubts import doubts_about
 from utils.classroom.grading.files import list_files
 from utils.classroom.grading.gradebooks import read_gradebook
 from utils.classroom.grading.gradebooks.book import Gradebook
 from utils.classroom.grading.layouts import Reading, read_layout
 from utils.classroom.grading.memory import free_memory
 from utils.classroom.grading.names import Student
-from utils.classroom.grading.pages.markup import count
 from utils.classroom.grading.pages.student import student_page
 from utils.classroom.grading.pages.whole_class import class_page, median_of
 from utils.classroom.grading.reports import Row, page_names, works_of, write_grades, write_table
 from utils.classroom.grading.scoring import require_days, score, terms_by_student
 from utils.classroom.grading.submissions import Fate, Submission, share_out
 from utils.classroom.grading.supervisor import Limits, Supervisor
+from utils.classroom.wording import count, listed
 
 MAX_WORKERS = 8
 _SPARE_BYTES = 5_000_000  # in the temporary folder: several times what the workers' logs take

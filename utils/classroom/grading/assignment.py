@@ -1,9 +1,8 @@
 """Read an assignment's file: what earns points, what lateness costs, and who has other terms."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from utils.checker.catalogue import all_exercises, exercises_of, questions_of
 from utils.checker.manifest import add_notebooks, manifests
+from utils.classroom.wording import nearest
 
 MAX_ASSIGNMENT_BYTES = 1_000_000
 ZERO, HUNDRED, ENDLESS_EXTENSION = Decimal(0), Decimal(100), Decimal("Infinity")
@@ -80,11 +80,6 @@ def read_assignment(path: Path) -> Assignment:
         return _assignment(_parsed(path), path)
     except ValueError as error:
         raise ValueError(f"{path} cannot be used: {error}") from None
-
-
-def nearest(typed: str, known: Iterable[str]) -> str:
-    spellings = {name.casefold(): name for name in known}
-    return spellings[difflib.get_close_matches(typed.casefold(), spellings, n=1, cutoff=0)[0]]
 
 
 def _parsed(path: Path) -> dict[str, Any]:

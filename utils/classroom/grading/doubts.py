@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from utils.classroom.grading.files import Parts
 from utils.classroom.grading.layouts import WORKSPACE, Owned, Reading
 from utils.classroom.grading.names import Student, bare, owner_in, words
+from utils.classroom.wording import listed
 
 _APART = "give each a folder of their own, under their own name"
 _TOGETHER = "If so, put the files in one folder."
@@ -28,13 +29,6 @@ def doubts_about(reading: Reading) -> list[str]:
     for student, notebooks in guessed.items():
         doubts += _merged(student, notebooks, alone=len(reading.students) == 1)
     return [*doubts, *_split(reading, guessed)]
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    *rest, last = (
-        names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
-    )
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def _is_work(owned: Owned) -> bool:

@@ -12,11 +12,11 @@ from pathlib import Path
 from utils.checker.verdict import NOT_STARTED, WRONG
 from utils.classroom.grading.assignment import Assignment
 from utils.classroom.grading.copying import Work
-from utils.classroom.grading.doubts import listed
 from utils.classroom.grading.names import Student, words
 from utils.classroom.grading.scoring import Score, plain
 from utils.classroom.grading.submissions import Submission
 from utils.classroom.grading.supervisor import Marks
+from utils.classroom.wording import listed
 
 _DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\w", re.IGNORECASE)  # no file on Windows
 

@@ -13,11 +13,10 @@ from utils.classroom.grading.assignment import (
     Assignment,
     Late,
     Terms,
-    nearest,
 )
-from utils.classroom.grading.doubts import listed
 from utils.classroom.grading.names import Student, folded
 from utils.classroom.grading.submissions import Submission
+from utils.classroom.wording import count, listed, nearest
 
 
 @dataclass(frozen=True)
@@ -122,4 +121,4 @@ def _penalty(late: Late | None, submission: Submission, terms: Terms) -> tuple[D
     over = math.ceil(days - terms.extension)
     percent = min(late.percent + late.percent_a_day * over, late.at_most)
     when = "past the extension" if terms.extension else "late"
-    return percent, f"{over} day{'s' * (over > 1)} {when}: {plain(percent)}% off"
+    return percent, f"{count(over, 'day')} {when}: {plain(percent)}% off"

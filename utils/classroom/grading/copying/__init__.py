@@ -8,7 +8,7 @@ from pathlib import Path
 
 from utils.classroom.grading.copying.traits import COMMENT, MISTAKE, Answer, answers_in, published
 from utils.classroom.grading.copying.weighing import Census, Likeness, Traits
-from utils.classroom.grading.doubts import listed
+from utils.classroom.wording import listed
 
 PUBLISHED = "The published solution"
 _DESCRIBED = 3  # answers, in a pair's evidence

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-from utils.classroom.grading.doubts import listed
 from utils.classroom.grading.gradebooks.sheet import Line, Sheet, number_in
 from utils.classroom.grading.names import Student
 from utils.classroom.grading.reports import Row
 from utils.classroom.grading.scoring import plain, rounded
 from utils.classroom.grading.submissions import Submission
+from utils.classroom.wording import listed
 
 _NAMES_SHOWN = 200
 

@@ -2,15 +2,14 @@
 
 import re
 
-from utils.classroom.grading.assignment import nearest
 from utils.classroom.grading.gradebooks.book import Entry, Gradebook, has_decimal_comma
-from utils.classroom.grading.gradebooks.sheet import Sheet, maximum_in
+from utils.classroom.grading.gradebooks.sheet import AGAIN, Sheet, maximum_in
 from utils.classroom.grading.names import Student, folded
 from utils.classroom.grading.submissions import Submission
+from utils.classroom.wording import nearest
 
 _ASSIGNMENT = re.compile(r"(.+?)\s*\(\d+\)", re.DOTALL)
 _CLOSED = {"EX": "are excused", "N/A": "cannot be given a mark for it"}
-_AGAIN = "Export it again, and give it as it comes."
 
 
 def made(sheet: Sheet) -> bool:
@@ -22,11 +21,11 @@ def made(sheet: Sheet) -> bool:
 def read(sheet: Sheet, title: str) -> Gradebook:
     column, id = _column_of(sheet, title), sheet.column("ID")
     if id is None:
-        raise ValueError(f"it has no column 'ID'. {_AGAIN}")
+        raise ValueError(f"it has no column 'ID'. {AGAIN}")
     # Sorting in a spreadsheet may have moved this row.
     points = [row for row in sheet.rows if "points possible" in folded(" ".join(row.fields))]
     if not points:
-        raise ValueError(f"it has no row 'Points Possible'. {_AGAIN}")
+        raise ValueError(f"it has no row 'Points Possible'. {AGAIN}")
     sheet.require_whole(points[0])
     maximum, entries = maximum_in(points[0], column), []
     names = [sheet.column(title) for title in ("Student", "LastName", "FirstName")]
@@ -37,7 +36,7 @@ def read(sheet: Sheet, title: str) -> Gradebook:
         if not (whole := re.fullmatch(r"0*(\d+)(?:[.,]00?)?", row[id])):
             raise ValueError(
                 f"the ID on line {row.number} is {row[id]!r}, which is no whole number: a "
-                f"spreadsheet may have rewritten it. {_AGAIN}"
+                f"spreadsheet may have rewritten it. {AGAIN}"
             )
         name = ", ".join(row[name] for name in names if name is not None) or whole[1]
         closed = _CLOSED.get(row[column].upper(), "")

@@ -12,7 +12,7 @@ from itertools import islice
 from utils.classroom.grading.names import folded
 
 MAX_GRADEBOOK_BYTES, MAX_ROWS, MAX_COLUMNS = 10_000_000, 20_000, 5_000
-_AGAIN = "Export it again, and give it as it comes."
+AGAIN = "Export it again, and give it as it comes."
 _ONE_CELL = "as it does when a spreadsheet has split it at the wrong separator"
 
 
@@ -46,13 +46,13 @@ class Sheet:
         self.above = text[:start]
         self.lines = list(islice(self._split(text, start), MAX_ROWS + 1))
         if len(self.lines) > MAX_ROWS:
-            raise ValueError(f"it is over the limit of {MAX_ROWS:,} rows. {_AGAIN}")
+            raise ValueError(f"it is over the limit of {MAX_ROWS:,} rows. {AGAIN}")
         self.header, *rest = self.lines
         self.titles = [self.header[column] for column in range(len(self.header.fields))]
         self.rows = [line for line in rest if "".join(line.fields).strip(' "')]
         for row in self.rows:
             if row[0].count(self.separator) > 3 and not "".join(row.fields[1:]):
-                raise ValueError(f"line {row.number} lies in one cell, {_ONE_CELL}. {_AGAIN}")
+                raise ValueError(f"line {row.number} lies in one cell, {_ONE_CELL}. {AGAIN}")
         self.narrowest = min((len(row.fields) for row in self.rows), default=0)
         filled = ((c for c, field in enumerate(row.fields, 1) if field) for row in self.rows)
         self.used = min(max(map(max, filled), default=0), len(self.titles))
@@ -62,7 +62,7 @@ class Sheet:
         wanted = set(map(folded, titles))
         found = [column for column, title in enumerate(self.titles) if folded(title) in wanted]
         if len(found) > 1:
-            raise ValueError(f"it has {len(found)} columns called {titles[0]!r}. {_AGAIN}")
+            raise ValueError(f"it has {len(found)} columns called {titles[0]!r}. {AGAIN}")
         return found[0] if found else None
 
     def require_whole(self, row: Line) -> None:
@@ -70,7 +70,7 @@ class Sheet:
         if not self.used <= len(row.fields) <= max(len(self.titles), self.narrowest):
             raise ValueError(
                 f"line {row.number} has {len(row.fields)} cells under {len(self.titles)} titles, "
-                f"so its columns may have slipped. {_AGAIN}"
+                f"so its columns may have slipped. {AGAIN}"
             )
         # Excel may leave out the empty cells at the end of a row, which an importer needs.
         row.fields += [""] * (len(self.titles) - len(row.fields))
@@ -90,9 +90,9 @@ class Sheet:
             line, start = Line(number, [], sep), position
             while line.end == sep:
                 if not (found := cell.match(text, position)):
-                    raise ValueError(f"line {number} has a quote that is not closed. {_AGAIN}")
+                    raise ValueError(f"line {number} has a quote that is not closed. {AGAIN}")
                 if len(line.fields) == MAX_COLUMNS:
-                    raise ValueError(f"it is over the limit of {MAX_COLUMNS:,} columns. {_AGAIN}")
+                    raise ValueError(f"it is over the limit of {MAX_COLUMNS:,} columns. {AGAIN}")
                 line.fields.append(found[1])
                 line.end, position = found[2], found.end()
             number += max(text.count("\n", start, position), 1)
@@ -131,5 +131,5 @@ def _header_in(text: str) -> tuple[int, str]:
             return line.start(), separator
     raise ValueError(
         "it has no row of titles separated by commas, semicolons or tabs. It may be empty, or each "
-        f"row may lie in one cell, {_ONE_CELL}. {_AGAIN}"
+        f"row may lie in one cell, {_ONE_CELL}. {AGAIN}"
     )

@@ -7,6 +7,7 @@ from html import escape
 from utils.checker.manifest import manifest_of
 from utils.checker.verdict import BLUE, GREEN, GREY, NOT_STARTED, PASSED, PREDICTED, RED, WRONG
 from utils.classroom.grading.submissions import Fate, Submission
+from utils.classroom.wording import count
 
 _LOOKS = {PASSED: ("✓", GREEN), WRONG: ("✗", RED), NOT_STARTED: ("○", GREY), PREDICTED: ("●", BLUE)}
 _STYLE = """
@@ -46,10 +47,6 @@ th[colspan] { padding-top: 1em } .path { width: 45% } .name { width: 30% } .shar
   th.remarks { display: none } .bar { height: .5em; margin: 0 0 .2em }
 }
 """
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def file_table(fates: Sequence[Fate]) -> str:

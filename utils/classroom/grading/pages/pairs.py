@@ -5,7 +5,8 @@ from html import escape
 
 from utils.classroom.grading.copying import PUBLISHED, Pair, described
 from utils.classroom.grading.copying.traits import Answer
-from utils.classroom.grading.pages.markup import breakable, count
+from utils.classroom.grading.pages.markup import breakable
+from utils.classroom.wording import count
 
 _PAIRS, _ANSWERS, _LINES = 40, 3, 60  # the most that are shown of each
 

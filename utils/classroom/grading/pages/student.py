@@ -7,9 +7,7 @@ from utils.checker.catalogue import exercises_of, find_question, questions_of
 from utils.checker.manifest import manifest_of
 from utils.checker.verdict import NOT_STARTED, Verdict
 from utils.classroom.grading.assignment import ZERO, Assignment
-from utils.classroom.grading.doubts import listed
 from utils.classroom.grading.pages.markup import (
-    count,
     file_table,
     lesson_title,
     prose,
@@ -20,6 +18,7 @@ from utils.classroom.grading.pages.markup import (
 from utils.classroom.grading.scoring import Score, plain
 from utils.classroom.grading.submissions import Submission
 from utils.classroom.grading.supervisor import Marks
+from utils.classroom.wording import count, listed
 
 
 def student_page(submission: Submission, marks: Marks, assignment: Assignment, score: Score) -> str:

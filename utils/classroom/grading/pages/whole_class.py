@@ -13,10 +13,8 @@ from utils.checker.question import OTHER, UNREADABLE, Posed, spelled
 from utils.checker.verdict import GREEN, GREY, NOT_STARTED, PASSED, RED, WRONG
 from utils.classroom.grading.assignment import Assignment
 from utils.classroom.grading.copying import Pair
-from utils.classroom.grading.doubts import listed
 from utils.classroom.grading.pages.markup import (
     breakable,
-    count,
     file_table,
     folded_table,
     lesson_title,
@@ -30,6 +28,7 @@ from utils.classroom.grading.pages.pairs import pairs_section
 from utils.classroom.grading.reports import Row
 from utils.classroom.grading.scoring import plain, rounded
 from utils.classroom.grading.submissions import Fate
+from utils.classroom.wording import count, listed
 
 _COMMONEST = 15
 _SHADES = {PASSED: GREEN, WRONG: RED, NOT_STARTED: f"{GREY}55"}
