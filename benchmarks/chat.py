@@ -6,20 +6,14 @@ The first turn is as much of Tiny Shakespeare as fits, so its wait is what every
 with no cache kept between turns. Memory is resident memory. It needs Linux or macOS.
 """
 
-import resource
-import sys
 import time
 
+import memory
 import torch
 
 from utils import load_pretrained
 from utils.data.downloads import SHAKESPEARE, fetch
 from utils.inference.conversation import Conversation
-
-
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def seconds_to_reply(conversation: Conversation, question: str) -> float:
@@ -32,14 +26,14 @@ def seconds_to_reply(conversation: Conversation, question: str) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     model, tokenizer = load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    loaded = peak_megabytes()
+    loaded = memory.peak() / 1e6
     conversation = Conversation(model, tokenizer, None, max_new_tokens=1, temperature=0)
     play = tokenizer.encode(fetch(SHAKESPEARE).read_text()[:40_000])[:8100]
     first = seconds_to_reply(conversation, tokenizer.decode(play))
     second = seconds_to_reply(conversation, "Who speaks first in that play?")
     print(f"CPU seconds to the first token, after a turn of {len(play):,} tokens: {first:.1f}")
     print(f"After one more, short turn: {second:.2f}, or 1/{first / second:.0f} of that")
-    print(f"Peak memory: {loaded:,.0f} MB once loaded, and {peak_megabytes():,.0f} MB at the end")
+    print(f"Peak MB: {loaded:,.0f} once loaded, and {memory.peak() / 1e6:,.0f} at the end")
 
 
 if __name__ == "__main__":

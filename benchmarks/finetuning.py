@@ -23,9 +23,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
-from resource import RUSAGE_SELF, getrusage
 from typing import Any
 
+import memory
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
@@ -38,7 +38,6 @@ from utils.tuning.runs import RECORD, Run
 from utils.tuning.trainer import PEAK_RATE, Trainer, batches
 from utils.tuning.turns import Encoder, Turn
 
-RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 ITEMS = ["lamps", "chairs", "kettles", "ladders", "notebooks", "candles", "blankets", "hammers"]
 COLOURS = ["red", "green", "blue", "yellow", "black", "white", "grey", "orange"]
 TOWNS = ["Oslo", "Lima", "Cairo", "Perth", "Kyoto", "Dublin", "Quito", "Accra", "Turin"]
@@ -142,7 +141,7 @@ def timed_step(turns: list[Turn], cpu_time: bool) -> tuple[float, float, int]:
     clock = time.process_time if cpu_time else time.perf_counter
     began = clock()
     loss = _contender.step(turns)
-    return clock() - began, loss, getrusage(RUSAGE_SELF).ru_maxrss * RSS_UNIT
+    return clock() - began, loss, memory.peak()
 
 
 def race(name: str, steps: int, cpu_time: bool, folder: Path) -> None:
@@ -204,7 +203,7 @@ def whole(name: str, folder: Path) -> None:
         run = json.loads((out / RECORD).read_bytes())
         print(
             f"| {title} | {run['step']} | {time.perf_counter() - began:.0f} "
-            f"| {usage.ru_utime + usage.ru_stime:.0f} | {usage.ru_maxrss * RSS_UNIT / 1e9:.2f} | "
+            f"| {usage.ru_utime + usage.ru_stime:.0f} | {memory.peak(usage) / 1e9:.2f} | "
             + " | ".join(f"{run[k]['exact']} of {run[k]['answers']}" for k in ("before", "after"))
             + " |",
             flush=True,

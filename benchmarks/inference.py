@@ -10,9 +10,7 @@ to warm up, and each time is a median. It needs Linux or macOS, and the real dat
 
 import argparse
 import ctypes
-import resource
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -23,8 +21,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import memory
 import numpy as np
-import psutil
 import torch
 import torch.nn.functional as F
 
@@ -143,11 +141,10 @@ def our_logits(model: Any, ids: torch.Tensor) -> torch.Tensor:
 
 def peak(bits: int | None) -> float:
     """Return the megabytes that loading and writing add to a process that has imported torch."""
-    before = psutil.Process().memory_info().rss
+    before = memory.resident()
     model, tokenizer = load_pretrained(NAME, bits=bits)
     generate(model, [tokenizer.encode(tokenizer.chat(QUESTION))], 16, end_ids=())
-    unit = 1 if sys.platform == "darwin" else 1024
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit - before) / 1e6
+    return (memory.peak() - before) / 1e6
 
 
 def report_loss(models: dict[int | None, Any], tokenizer: Any, folder: Path) -> None:

@@ -6,12 +6,10 @@ Each model loads in a process of its own. The peak is resident memory, mapped fi
 above that of an interpreter that has imported torch. It needs Linux or macOS, and 1.6 GB of models.
 """
 
-import resource
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-import psutil
+import memory
 import torch
 
 import utils
@@ -19,10 +17,9 @@ import utils
 
 def load(name: str) -> tuple[int, int, int]:
     """Return the model's parameters, its bytes and the peak bytes."""
-    before = psutil.Process().memory_info().rss
+    before = memory.resident()
     weights: list[torch.Tensor] = list(utils.load_pretrained(name)[0].parameters())
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit - before
+    peak = memory.peak() - before
     return sum(w.numel() for w in weights), sum(w.nbytes for w in weights), peak
 
 

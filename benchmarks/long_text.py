@@ -9,15 +9,13 @@ PyTorch has been imported. It needs Linux or macOS, and the real data.
 
 import contextlib
 import io
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import psutil
+import memory
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -40,11 +38,10 @@ def first_step(text: Path) -> tuple[float, int]:
     torch.set_num_threads(1)
     torch.optim.AdamW([torch.zeros(1)])  # its slow first import
     register_optimizer_step_post_hook(stop)
-    before, began = psutil.Process().memory_info().rss, time.process_time()
+    before, began = memory.resident(), time.process_time()
     with contextlib.suppress(Stepped), contextlib.redirect_stderr(io.StringIO()):
         presets.train(text.with_suffix(".safetensors"), text=text, device="cpu")
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit - before
+    peak = memory.peak() - before
     return time.process_time() - began, peak
 
 

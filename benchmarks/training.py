@@ -9,23 +9,20 @@ split, so that each model trains on 81% of the text and is scored on the next 9%
 """
 
 import argparse
-import os
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import torch
 from baseline import CONTEXT, Baseline, train_baseline
 from kneser_ney import KneserNey
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
+from memory import watched
 
 from utils.data.downloads import SHAKESPEARE, fetch
 from utils.data.text import read_text
@@ -75,13 +72,8 @@ def train(name: str, text_file: Path, seed: int) -> Result:
 
 
 def measure(name: str, text_file: Path, seed: int) -> Result:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        worker = psutil.Process(pool.submit(os.getpid).result())
-        running, peak = pool.submit(train, name, text_file, seed), 0
-        while not running.done():
-            peak = max(peak, worker.memory_info().rss)
-            time.sleep(0.05)
-        return running.result()._replace(memory=peak)
+    result, peak = watched(train, name, text_file, seed)
+    return result._replace(memory=peak)
 
 
 def median(results: list[Result]) -> Result:

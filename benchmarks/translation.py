@@ -9,13 +9,11 @@ the model already loaded; the memory is that of the whole process. t5-small is a
 import argparse
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, wait
 from functools import partial
-from multiprocessing import get_context
 
-import psutil
 import sacrebleu
 import torch
+from memory import watched
 
 from utils import load_checkpoint
 from utils.translation import TRANSLATOR_MODEL, load_captions, translate
@@ -62,31 +60,17 @@ def timed(name: str, english: list[str]) -> tuple[list[str], float, int]:
     return run(english), time.perf_counter() - began, sum(p.numel() for p in model.parameters())
 
 
-def measure(name: str, english: list[str]) -> tuple[list[str], float, int, int]:
-    """Return the translations, the seconds, the parameter count and the peak bytes."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        worker = psutil.Process(pool.submit(_process_id).result())
-        result, peak = pool.submit(timed, name, english), 0
-        while wait([result], timeout=0.01).not_done:
-            peak = max(peak, worker.memory_info().rss)
-        return *result.result(), peak
-
-
-def _process_id() -> int:
-    return psutil.Process().pid
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     english, french = load_captions(parser.parse_args().split)
     metric = sacrebleu.BLEU()
-    results = {name: measure(name, english) for name in SYSTEMS}
+    results = {name: watched(timed, name, english) for name in SYSTEMS}
     print("| System | Parameters | BLEU | Seconds | Speed against t5-small | Peak memory |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for name, (found, seconds, parameters, peak) in results.items():
+    for name, ((found, seconds, parameters), peak) in results.items():
         bleu = metric.corpus_score(found, [french]).score
-        speed = results["t5-small, greedy"][1] / seconds
+        speed = results["t5-small, greedy"][0][1] / seconds
         print(
             f"| {name} | {parameters / 1e6:.1f}M | {bleu:.1f} | {seconds:.1f} | {speed:.1f}× "
             f"| {peak / 1e6:,.0f} MB |"

@@ -1,19 +1,15 @@
 """The yardsticks that the benchmarks hold the course against."""
 
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-import training  # the benchmark
-from baseline import Baseline, rate
-from kneser_ney import KneserNey
-
+from tests.helpers.benchmarks import benchmark
 from utils.training.steps import split_corpus
+
+training, baseline = benchmark("training"), benchmark("baseline")
+KneserNey = benchmark("kneser_ney").KneserNey
 
 
 @given(st.text("abc", max_size=40), st.text("abcd", max_size=5), st.integers(1, 4))
@@ -30,9 +26,9 @@ def test_kneser_ney_falls_back_on_how_many_contexts_a_symbol_follows():
 
 
 def test_the_baseline_has_the_published_size_and_schedule_and_sees_no_future():
-    model, ids = Baseline(65), torch.randint(64, (1, 9))
+    model, ids = baseline.Baseline(65), torch.randint(64, (1, 9))
     assert sum(p.numel() for p in model.parameters()) == 804_096
-    assert [rate(step) for step in (99, 1050, 2000)] == pytest.approx([1e-3, 5.5e-4, 1e-4])
+    assert [*map(baseline.rate, (99, 1050, 2000))] == pytest.approx([1e-3, 5.5e-4, 1e-4])
     changed = ids.index_fill(1, torch.tensor([8]), 64)
     for mode in (True, False):
         with torch.no_grad():

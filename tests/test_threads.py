@@ -46,7 +46,7 @@ def test_threads_go_when_cores_stay_busy_and_come_back_at_once(leave_free):
     with sharing_cores():
         assert leave_free(8, 2) == 4  # one busy moment
         assert leave_free(2) == 2
-        assert leave_free(0, -1) == 1
+        assert leave_free(0, -1) == 1 and threads.most_threads() == 4
         assert leave_free(3) == 3
         assert leave_free(8) == 4
 
@@ -65,6 +65,7 @@ def test_the_count_is_given_back_by_the_outermost_block_even_after_an_error(leav
 def test_a_count_that_the_user_sets_is_the_new_limit(leave_free):
     with sharing_cores():
         torch.set_num_threads(3)
+        assert threads.most_threads() == 3
         assert leave_free(1, 1) == 1
         assert leave_free(8) == 3
     assert torch.get_num_threads() == 3

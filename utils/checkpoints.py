@@ -95,7 +95,7 @@ def read_checkpoint(path: Path, family: str | None = None) -> Checkpoint:
     if FORMAT not in metadata:
         raise ValueError(
             f"{path} is a safetensors file from another program, not a checkpoint of this course: "
-            "make one with `course train`."
+            "make one with `course train`, or for a pretrained model, name its folder."
         )
     try:
         header = json.loads(metadata[FORMAT])
@@ -123,9 +123,10 @@ def _read_safetensors(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
         opening = raw.read(9)[8:]  # eight bytes of length, then a JSON header
     try:
         with safetensors.safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            names = file.keys() if FORMAT in metadata else []  # another program's may be huge
             # Copies, so that no mapping keeps the file from being replaced on Windows.
-            names = file.keys()
-            return file.metadata() or {}, {name: file.get_tensor(name).clone() for name in names}
+            return metadata, {name: file.get_tensor(name).clone() for name in names}
     except safetensors.SafetensorError:
         if opening in (b"{", b""):
             problem = "is truncated or damaged: copy it again, or train it again"

@@ -1,8 +1,8 @@
-"""Finding the notebooks of a folder, and writing a file so that a crash cannot leave half."""
+"""Finding files, and writing or moving them so that a failure cannot leave half."""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +11,11 @@ def course_root() -> Path:
     """Return the folder that holds lessons/ and solutions/: the wheel's own, or the checkout."""
     package = Path(__file__).resolve().parent
     return package / "notebooks" if (package / "notebooks").is_dir() else package.parent
+
+
+def typed_path(typed: str | os.PathLike[str]) -> Path:
+    """Read a leading ~ as the home folder, which Python and Windows' shells leave undone."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises on an unknown ~name)
 
 
 def notebooks_in(folder: Path) -> list[Path]:
@@ -41,6 +46,18 @@ def written_whole(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Move each source to its target, in order. After an error or Ctrl-C, all are back."""
+    try:
+        for source, target in moves:
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(moves):
+            if not os.path.lexists(source):  # else that move never took place
+                target.replace(source)
+        raise
 
 
 def _rename(old: Path, new: Path) -> Path:

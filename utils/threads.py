@@ -83,6 +83,12 @@ class _Governor:
 _governor = _Governor()
 
 
+def most_threads() -> int:
+    """Return the number of threads that PyTorch has when no other program is busy."""
+    now = torch.get_num_threads()
+    return _governor.most if _governor.users and now == _governor.given else now
+
+
 def share_cores() -> bool:
     """From now on, use only the free cores. Return whether that is allowed here."""
     allowed = (

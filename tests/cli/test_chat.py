@@ -1,5 +1,6 @@
 """`course chat`, piped and at a terminal. tests/inference/test_conversation.py has the cache."""
 
+import errno
 import io
 import os
 import sys
@@ -61,7 +62,13 @@ def test_a_file_as_people_save_it(chat, talker, piped):
 
 
 @pytest.mark.parametrize(
-    ("line", "cause"), [("Café".encode("cp1252"), "UTF-8"), (b"x" * 500, "room for 123")]
+    ("line", "cause"),
+    [
+        ("Café".encode("cp1252"), "UTF-8"),
+        (b"x" * 500, "room for 123"),
+        (b"a" + b" " * 2_500_000 + b"b", "over 1,000,000 characters"),
+    ],
+    ids=["cp1252", "long", "huge"],
 )
 def test_a_bad_line_is_refused_and_the_rest_are_answered(chat, talker, line, cause):
     status, out, err = chat(b"one\n" + line + b"\ntwo\n")
@@ -75,6 +82,19 @@ def test_it_says_when_turns_are_dropped_or_a_reply_meets_the_end_of_the_context(
         "[The reply was cut at the end of the model's context.]",
         "[The context is full: dropped the oldest turn and its reply.]",
     ]
+
+
+def test_a_huge_context_is_used_only_up_to_a_limit(chat, tmp_path):
+    model = saved_llama(tmp_path / "long", template=TEMPLATE, max_position_embeddings=2**24)
+    assert "room for 32,763" in chat("x" * 40_000, model=model)[2]
+
+
+def test_a_full_disk_under_the_replies_is_one_sentence(chat, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("builtins.print", full)
+    assert chat("one\n")[0] == "The disk is full: make room, and run the command again."
 
 
 def test_a_seed_repeats_a_conversation(chat):

@@ -101,6 +101,10 @@ def test_a_damaged_or_missing_vocabulary_is_named(folder):
         (folder / "vocab.txt").write_bytes(spoilt)
         with pytest.raises(ValueError, match=r"vocab\.txt is truncated or damaged"):
             load_pretrained(folder)
+    change_json(folder / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
+    with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):  # it cuts otherwise
+        load_pretrained(folder)
+    (folder / "tokenizer_config.json").unlink()
     (folder / "vocab.txt").unlink()
     with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):
         load_pretrained(folder)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -179,7 +180,10 @@ def test_files_in_the_older_styles(originals, folders):
         ("gpt2", "num_attention_heads", 2),
         ("gpt2", "n_head", 5),
         ("gpt2", "n_layer", "two"),
+        ("gpt2", "n_layer", 257),
+        ("gpt2", "vocab_size", 2**24 + 1),
         ("gpt2", "layer_norm_epsilon", -1),
+        ("gpt2", "layer_norm_epsilon", 1e300),
         ("gpt2", "is_causal", False),
         ("bert", "architectures", ["BertModel"]),
         ("bert", "is_decoder", True),
@@ -250,12 +254,55 @@ def test_a_tokenizer_from_a_larger_model_is_refused(folders):
 @pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "model.safetensors"])
 def test_a_damaged_or_absent_file_is_named(folders, file):
     path = folders / "gpt2" / file
-    for content in (path.read_bytes()[:-9], b"", b"\xff[]"):
+    for content in (path.read_bytes()[:-9], b"", b"\xff[]", b"[]", b"[" * 100_000):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=f"{file} is truncated or damaged"):
             load_pretrained(path.parent)
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    with pytest.raises(ValueError, match=f"{file} only points .* `git lfs pull`"):
+        load_pretrained(path.parent)
     path.unlink()
     with pytest.raises(FileNotFoundError, match=f"has no {file}"):
+        load_pretrained(path.parent)
+
+
+@pytest.mark.parametrize(
+    "file", ["config.json", "generation_config.json", "tokenizer.json", "chat_template.jinja"]
+)
+def test_a_file_may_come_from_notepad_but_not_be_over_the_limit(originals, folders, file):
+    (folders / "llama/chat_template.jinja").write_text("ask\na")
+    path = folders / "llama" / file
+    path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert_same_logits(path.parent, originals[1]["llama"])
+    assert load_pretrained(path.parent)[1].chat("b") == "ask\na"
+    os.truncate(path, 100_000_001)
+    with pytest.raises(ValueError, match=f"{file} .*over the limit of 100 MB"):
+        load_pretrained(path.parent)
+    path.unlink()  # pytest keeps the folders of its last runs
+
+
+def test_a_slip_in_an_edited_config_is_found_by_its_line(folders):
+    (folders / "gpt2/config.json").write_text('{\n"model_type": "gpt2"\n"n_layer": 2}')
+    with pytest.raises(ValueError, match=r"at line 3\): mend that"):
+        load_pretrained(folders / "gpt2")
+
+
+def test_a_model_that_the_memory_cannot_hold_is_refused_before_its_weights_are_read(folders):
+    change_json(folders / "llama/config.json", vocab_size=10**7, hidden_size=240_000, head_dim=None)
+    (folders / "llama/model.safetensors").unlink()
+    for bits, gigabytes in [(None, "10,829"), (8, "2,707")]:
+        with pytest.raises(ValueError, match=f"would take {gigabytes}.. GB of memory"):
+            load_pretrained(folders / "llama", bits=bits)
+
+
+def test_a_tokenizer_with_a_stray_id_or_no_token_for_the_unknown(folders):
+    path = folders / "gpt2/tokenizer.json"
+    words = json.loads(path.read_bytes())["model"]
+    change_json(path, model=words | {"unk_token": "absent"})
+    with pytest.raises(ValueError, match="tokenizer cannot read the text"):
+        load_pretrained(path.parent)[1].encode("z")
+    change_json(path, model=words | {"vocab": words["vocab"] | {"▁a": 99}})
+    with pytest.raises(ValueError, match="100 tokens in its tokenizer and only 19"):
         load_pretrained(path.parent)
 
 
@@ -278,11 +325,15 @@ def test_a_chat_format_is_read_from_either_file_and_the_question_stays_text(fold
     folder = folders / "llama"
     change_json(folder / "tokenizer_config.json", chat_template=TEMPLATE, eos_token="</s>")
     assert load_pretrained(folder)[1].chat("{{ 1 + 1 }}") == "ask {{ 1 + 1 }}</s> answer"
+    listed = [{"name": "tool_use", "template": "b"}, {"name": "default", "template": "c"}]
+    change_json(folder / "tokenizer_config.json", chat_template=listed)
+    assert load_pretrained(folder)[1].chat("a") == "c"
     (folder / "chat_template.jinja").write_text("{{ messages[0].role }}")
     assert load_pretrained(folder)[1].chat("a") == "user"
-    (folder / "chat_template.jinja").write_text("{{ messages.clear() }}")
-    with pytest.raises(ValueError, match="chat format cannot be used"):
-        load_pretrained(folder)[1].chat("a")
+    for faulty in ("{{ messages.clear() }}", "{{ messages[0].role + 1 }}", "{% if", "{{ '' }}"):
+        (folder / "chat_template.jinja").write_text(faulty)
+        with pytest.raises(ValueError, match="chat format cannot be used"):
+            load_pretrained(folder)[1].chat("a")
 
 
 def test_the_command_answers_in_the_chat_format_and_stops_at_an_end_token(folders, command):

@@ -202,6 +202,7 @@ def test_other_families_are_refused_before_their_weights_are_read(
     [
         ({"hidden_act": "gelu"}, "hidden_act is gelu"),
         ({"eos_token_id": None}, "0 end tokens"),
+        ({"eos_token_id": -1}, "0 end tokens"),
         ({"eos_token_id": [1, 2, 3, 4]}, "4 end tokens"),
         ({"tokenizer": publishable(BPETokenizer([(97, 98)]))}, "BPETokenizer"),
     ],
@@ -217,7 +218,7 @@ def test_a_llama_that_would_run_differently_is_refused(command, tmp_path, out, o
         (lambda t: t["pre_tokenizer"].update(add_prefix_space=True), "neither GPT-2's rule"),
         (lambda t: t["model"].update(ignore_merges=True), "ignore_merges"),
         (lambda t: t["added_tokens"][0].update(lstrip=True), "lstrip"),
-        (lambda t: t["model"]["vocab"].update({"þ": 9999}), "a gap in its ids"),
+        (lambda t: t["model"]["vocab"].pop("þ"), "a gap in its ids"),
         (
             lambda t: t.update(pre_tokenizer=None, model=t["model"] | {"byte_fallback": True}),
             "SentencePiece",

@@ -165,6 +165,14 @@ def test_a_missing_kernel_is_announced_and_a_plain_one_used(tmp_path, monkeypatc
     assert generate(model, IDS, 3, end_ids=()).shape == (2, 11)
 
 
+def test_the_bags_are_passed_over_if_only_their_kernel_for_many_tokens_is_gone(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert low_bits.quickest(8) is Bagged8
+    unpack = torch.ops.quantized.embedding_bag_byte_unpack
+    monkeypatch.setattr(unpack, "default", None)
+    assert low_bits.quickest(8) is Packed8
+
+
 def test_a_width_that_the_kernel_does_not_fit_is_announced_once(folders, capsys):
     model, _ = load_pretrained(folders / "llama", bits=4)
     assert capsys.readouterr().err.count("does not fit a width of 24") == 1

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 from dataclasses import replace
 from itertools import count
@@ -281,6 +282,22 @@ def test_a_full_disk_leaves_things_as_they_were(llama, folders, monkeypatch, nam
     with pytest.raises(OSError, match=r"cannot be written \(No space"):
         save_pretrained(folders / name, *llama, overwrite=True)
     assert contents(folders) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "left"), [("new", ".new.partial"), ("gpt2", "gpt2/.model.partial")]
+)
+def test_what_a_killed_save_left_goes_with_the_next(llama, folders, monkeypatch, name, left):
+    def killed(_):
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "fsync", killed)
+        save_pretrained(folders / name, *llama, overwrite=True)
+    assert [*folders.rglob(".*")] == [folders / left]
+    save_pretrained(folders / name, *llama, overwrite=True)
+    assert not [*folders.rglob(".*")]
 
 
 def test_ctrl_c_after_any_move_brings_the_earlier_model_back(llama, folders, monkeypatch):

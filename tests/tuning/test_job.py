@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
@@ -158,7 +159,7 @@ def test_a_stopped_run_resumes_to_what_an_unbroken_one_reaches(
         else:
             with pytest.raises(Killed):
                 tune("--steps", 4, "--seed", 3)
-            Path("out/.abc.partial/new").mkdir(parents=True)  # as a kill among the last renames
+            Path("out/.model.partial/new").mkdir(parents=True)  # as a kill among the last renames
             Path("out/model.safetensors").write_text("with no config.json beside it")
     assert "holds an unfinished run: add --resume" in tune("--steps", 4)[0]
     Path("out/notes.txt").write_text("mine")
@@ -175,6 +176,9 @@ def test_resuming_needs_the_same_run_and_leaves_a_finished_one_alone(tune, bases
         on_call(patch, trainer, "backpropagate", 2, press_ctrl_c)
         assert tune("--steps", 2)[0] == 130
     stopped = contents("out")
+    for unfinished in ("out", "out/adapter"):
+        with pytest.raises(FileNotFoundError, match="holds an adapter, and no model.*--resume"):
+            load_pretrained(unfinished)
     assert "was started with --rank 8" in tune("--resume", "--rank", 4)[0]
     assert "was started without --seconds" in tune("--resume", "--seconds", 4)[0]
     moved = shutil.copytree(bases / "llama", Path("moved"))
@@ -235,12 +239,24 @@ def test_what_is_refused_leaves_everything_as_it_was(tune, options, message):
     assert contents(".") == before and not Path("out").exists()
 
 
-def test_an_encoder_and_a_disk_with_no_room_are_refused_before_training(
-    tune, originals, monkeypatch
+def test_an_encoder_and_a_disk_or_memory_with_no_room_are_refused_before_training(
+    tune, bases, originals, monkeypatch
 ):
     assert "writes no text" in tune(model=originals[0] / "bert")[0]
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     assert "has 0 MB free" in tune()[0] and not Path("out").exists()
+    once = (bases / "llama/model.safetensors").stat().st_size  # enough to load it, not to save it
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=once))
+    assert load_pretrained(bases / "llama") and "GB of memory" in tune()[0]
+
+
+def test_the_files_of_a_killed_save_count_as_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10))
+    (tmp_path / ".model.partial").mkdir()
+    (tmp_path / ".model.partial/weights").write_bytes(bytes(90))
+    runs.require_room(tmp_path, 100)
+    with pytest.raises(OSError, match="make room"):
+        runs.require_room(tmp_path, 101)
 
 
 def test_no_tensor_is_left_on_the_wrong_device(tune):

@@ -2,12 +2,13 @@
 
 import io
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
-from utils.cli.options import typed_path
 from utils.data.text import decode_text
-from utils.inference.conversation import Conversation
+from utils.files import typed_path
+from utils.inference.conversation import MAX_CHARACTERS, Conversation
 from utils.inference.generation import without_leading_space
 from utils.model import DecoderOnly
 from utils.pretrained.hub import Source
@@ -27,7 +28,7 @@ def open_talker(name: str, bits: int | None = None) -> tuple[Any, Any]:
     plan, tokenizer = prepare(source)
     if not isinstance(plan.model, DecoderOnly):
         raise ValueError(f"{name} is an encoder, and writes no text: leave --model out.")
-    if not isinstance(tokenizer.chat_template, str):
+    if tokenizer.chat_template is None:
         raise ValueError(
             f"{name} has no chat format, and can only continue a text: use `course generate`, or "
             "teach it to reply with `course finetune`."
@@ -73,7 +74,7 @@ def _at_terminal(conversation: Conversation) -> int:
 
 def _piped(conversation: Conversation) -> int:
     status, last = 0, None
-    for number, line in enumerate(sys.stdin, 1):
+    for number, line in enumerate(_lines(), 1):
         outcome = _take_turn(conversation, line, f"Line {number:,} gets no reply. ")
         if outcome == "refused":
             status = 1
@@ -85,12 +86,21 @@ def _piped(conversation: Conversation) -> int:
     return status
 
 
+def _lines() -> Iterator[str]:
+    """Yield each line, or of an outsize one only enough for it to be refused."""
+    while line := sys.stdin.readline(MAX_CHARACTERS + 1):
+        yield line
+        while line and not line.endswith("\n"):
+            line = sys.stdin.readline(MAX_CHARACTERS)
+
+
 def _take_turn(
     conversation: Conversation, line: str, where: str = ""
 ) -> Literal["answered", "stopped", "refused"] | None:
     """Show the reply to a line as it is written, and return what came of it: None if blank."""
     try:
-        if not (question := as_text(line, "This turn")):
+        question = line if len(line) > MAX_CHARACTERS else as_text(line, "This turn")
+        if not question:
             return None
         dropped = conversation.ask(question)
     except ValueError as error:

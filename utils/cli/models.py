@@ -1,13 +1,15 @@
 """The commands that train a model or run one."""
 
 import sys
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from utils.cli.options import Device, File, typed_path
+from utils.cli.options import Device, File
+from utils.files import typed_path
 
 Bits = Annotated[
     int | None,
@@ -225,8 +227,8 @@ def translate(
         raise ValueError("There is no standard input: give the English as TEXT.")
     if text is None and sys.stdin.isatty():
         print("Type a sentence a line, then Ctrl-D (Windows: Ctrl-Z, Enter).", file=sys.stderr)
-    raw = sys.stdin.buffer.read() if text is None else text.encode(errors="surrogateescape")
-    english = translation.read_lines(raw)
+    stream = sys.stdin.buffer if text is None else BytesIO(text.encode(errors="surrogateescape"))
+    english = translation.read_lines(stream)
     with gpu_failures_explained():
         for line in translation.translate(translator.to(place), tokenizer, english, beam):
             print(line, flush=True)  # so that Typer sees a closed pipe, and ends quietly

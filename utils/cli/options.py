@@ -1,17 +1,13 @@
 """What several commands share: their options, and how an error is put."""
 
-import os
+import errno
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-
-def typed_path(typed: str) -> Path:
-    """Read a leading ~ as the home folder, which Windows' shells leave to the program."""
-    return Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's raises on an unknown ~name)
-
+from utils.files import typed_path
 
 File = partial(Option, metavar="FILE", parser=typed_path)
 Workspace = Annotated[
@@ -33,4 +29,6 @@ def sentence(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         # The operating system's own errors name no remedy, so add one.
         return f"{error.filename} cannot be used ({error.strerror}): check it, or use another."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full: make room, and run the command again."
     return str(error)

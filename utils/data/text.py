@@ -7,14 +7,18 @@ from pathlib import Path
 MAX_TEXT_BYTES = 100_000_000
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
+def read_text(path: str | os.PathLike[str], limit: int = MAX_TEXT_BYTES) -> str:
     """Return a file's text, as `decode_text` reads it."""
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"There is no text file at {path}: check the path.")
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(f"{path} is over the limit of 100 MB: use a part of it.")
+    require_size(str(path), path.stat().st_size, limit)
     return decode_text(path.read_bytes(), str(path))
+
+
+def require_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"{name} is over the limit of {limit // 10**6} MB: use a part of it.")
 
 
 def decode_text(raw: bytes, name: str) -> str:

@@ -67,6 +67,8 @@ class CachedDecoder:
 
         Whatever was fed before is kept as far as it agrees with `text`.
         """
+        if not 1 <= count <= len(text):
+            raise ValueError(f"A text of {len(text)} tokens has no logits at its last {count}.")
         device = next(self.model.parameters()).device
         fed = self.cache.ids[0, : self.length].tolist() if self.length else []
         # The cache keeps no logits, so the tokens whose logits are wanted are always fed.

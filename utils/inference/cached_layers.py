@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from utils.threads import most_threads
+
 Layer = Callable[..., Tensor]
 Joined = tuple[Layer, list[int]]  # several layers as one, and the width of each one's result
 _NARROW = 256  # up to this width, a copy of a layer's weights costs next to nothing
@@ -40,7 +42,7 @@ def rms_norm(part: nn.RMSNorm, _: Any) -> Layer:
 def _product(weight: Tensor, bias: Tensor | None) -> Layer:
     """MKL may leave a few tokens' product to one thread, so hand it a batch of slices."""
     is_mkl = weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkl.is_available()
-    most = torch.get_num_threads() if is_mkl and weight.numel() >= _LARGE else 1
+    most = most_threads() if is_mkl and weight.numel() >= _LARGE else 1
     by_columns = weight.stride(0) == 1
     length = weight.shape[1] if by_columns else len(weight)  # so that a slice is one run of memory
     if (slices := max(n for n in range(1, most + 1) if not length % n)) == 1:

@@ -11,6 +11,7 @@ from utils.inference.generation import Spelling, check_sampling, chooser
 from utils.threads import sharing_cores
 
 MAX_CHARACTERS = 1_000_000  # a longer turn is refused without the wait for its tokens
+MAX_CONTEXT = 32_768  # tokens. The cache sets room aside for all of them at the first turn.
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Conversation:
     ) -> None:
         check_sampling(temperature, None, None)
         self.tokenizer, self.system, self.max_new_tokens = tokenizer, system, max_new_tokens
-        self.context, self.end_ids = model.config.context, model.config.end_ids
+        self.context, self.end_ids = min(model.config.context, MAX_CONTEXT), model.config.end_ids
         # The most tokens that a prompt may have. The rest of the context is kept for the reply.
         self.limit = self.context - min(max_new_tokens, max(self.context // 4, 1))
         self.exchanges: list[Exchange] = []

@@ -65,7 +65,7 @@ def plan(settings: Settings) -> Plan:
         context=settings.size("max_position_embeddings", 512),
         d_model=d,
         n_heads=settings.size("num_attention_heads", 12, divides=d),
-        n_layers=settings.size("num_hidden_layers", 12),
+        n_layers=settings.blocks("num_hidden_layers", 12),
         d_hidden=settings.size("intermediate_size", 3072),
         activation=settings.choice("hidden_act", "gelu", *ACTIVATIONS),
         pre_norm=False,

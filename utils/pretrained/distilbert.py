@@ -1,6 +1,5 @@
 """DistilBERT as a classifier: a short BERT, whose head gives a label to the whole text."""
 
-import tokenizers
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -8,9 +7,7 @@ from utils.attention import Stream
 from utils.block import LayerNorm
 from utils.model import Config, EncoderOnly, Ids, Stack
 from utils.positions import InputEmbedding
-from utils.pretrained import tokenizer
-from utils.pretrained.hub import TOKENIZER, TOKENIZER_CONFIG, VOCABULARY, Source
-from utils.pretrained.settings import ACTIVATIONS, PublishedConfig, Settings, damaged, read_json
+from utils.pretrained.settings import ACTIVATIONS, PublishedConfig, Settings
 from utils.pretrained.weights import Plan
 
 _ARCHITECTURE = "DistilBertForSequenceClassification"
@@ -66,7 +63,7 @@ def plan(settings: Settings) -> Plan:
         context=settings.size("max_position_embeddings", 512),
         d_model=d,
         n_heads=settings.size("n_heads", 12, divides=d),
-        n_layers=settings.size("n_layers", 6),
+        n_layers=settings.blocks("n_layers", 6),
         d_hidden=settings.size("hidden_dim", 3072),
         activation=settings.choice("activation", "gelu", *ACTIVATIONS),
         pre_norm=False,
@@ -96,21 +93,3 @@ def _labels(settings: Settings) -> tuple[str, ...]:
     if not isinstance(names, dict) or names.keys() != {str(i) for i in range(len(names))}:
         raise settings.refuse("id2label", "a name for each label, numbered from 0")
     return tuple(names[str(i)] for i in range(len(names)))
-
-
-def read_tokenizer(source: Source, end_ids: tuple[int, ...]) -> tokenizer.PublishedTokenizer:
-    """The sentiment classifier is older than tokenizer.json, and only lists its word pieces."""
-    if source.optional(TOKENIZER) or not (path := source.optional(VOCABULARY)):
-        return tokenizer.read_tokenizer(source, end_ids)
-    options = read_json(source.optional(TOKENIZER_CONFIG))
-    try:
-        pieces = tokenizers.BertWordPieceTokenizer(
-            str(path),
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-        )
-    except Exception:  # the library raises nothing narrower
-        raise damaged(path) from None
-    whole = tokenizers.Tokenizer.from_str(pieces.to_str())
-    return tokenizer.PublishedTokenizer(whole, options, end_ids)

@@ -1,17 +1,17 @@
 """Putting a model's files into a folder: all of them or none, and touching no others."""
 
-import json
 import os
 import shutil
-import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from utils.files import move_all
 from utils.pretrained.hub import CHAT_TEMPLATE, CONFIG, WEIGHTS
+from utils.pretrained.settings import read_json
 
 # Files of an earlier model's that transformers would prefer to what the new ones say.
 _OVERRULING = (CHAT_TEMPLATE, "special_tokens_map.json", "added_tokens.json")
@@ -26,20 +26,21 @@ def write_folder(
         raise FileExistsError(
             f"{folder} holds a model already: choose another folder, or add overwrite=True."
         )
+    # On the folder's own disk, where a move copies nothing.
+    beside, name = (folder, "model") if folder.exists() else (folder.parent, folder.name)
+    scratch = beside / f".{name}.partial"
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # On the folder's own disk, where a move copies nothing.
-        beside = folder if folder.exists() else folder.parent
-        with tempfile.TemporaryDirectory(".partial", ".", beside) as scratch:
-            new = Path(scratch, "new")
-            _write(new, texts, weights)
-            if folder.exists():
-                _exchange(folder, new, Path(scratch, "old"))
-            else:
-                new.rename(folder)
+        shutil.rmtree(scratch, ignore_errors=True)  # of a save that was killed
+        _write(new := scratch / "new", texts, weights)
+        if folder.exists():
+            _exchange(folder, new, scratch / "old")
+        else:
+            new.rename(folder)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise OSError(f"{folder} cannot be written ({cause}): choose another place.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _require_usable(folder: Path, names: list[str]) -> None:
@@ -55,15 +56,13 @@ def _require_usable(folder: Path, names: list[str]) -> None:
 
 
 def _holds_a_model(folder: Path) -> bool:
-    with suppress(OSError, ValueError, TypeError):
-        return "model_type" in json.loads((folder / CONFIG).read_bytes()) and (
-            (folder / WEIGHTS).is_file()
-        )
+    with suppress(OSError, ValueError):
+        return "model_type" in read_json(folder / CONFIG) and (folder / WEIGHTS).is_file()
     return False
 
 
 def _write(new: Path, texts: dict[str, str], weights: dict[str, Tensor]) -> None:
-    new.mkdir()
+    new.mkdir(parents=True)
     for name, text in texts.items():
         (new / name).write_bytes(text.encode())
     save_file(weights, new / WEIGHTS, {"format": "pt"})
@@ -85,16 +84,7 @@ def _exchange(folder: Path, new: Path, old: Path) -> None:
     moves = [(folder / n, old / n) for n in [*names[::-1], *stale] if (folder / n).exists()]
     moves += [(new / name, folder / name) for name in names]
     old.mkdir()
-    with ExitStack() as undo:
-        for source, target in moves:
-            undo.callback(_move_back, target, source)
-            source.replace(target)
-        undo.pop_all()
-
-
-def _move_back(target: Path, source: Path) -> None:
-    if not source.exists():  # else the move never took place
-        target.replace(source)
+    move_all(moves)
 
 
 def _same(old: Path, new: Path) -> bool:

@@ -32,7 +32,7 @@ def plan(settings: Settings) -> Plan:
         context=settings.size("n_positions", 1024),
         d_model=d,
         n_heads=settings.size("n_head", 12, divides=d),
-        n_layers=settings.size("n_layer", 12),
+        n_layers=settings.blocks("n_layer", 12),
         d_hidden=settings.size("n_inner", 4 * d),
         activation=settings.choice("activation_function", "gelu_new", *ACTIVATIONS),
         tie_weights=settings.choice("tie_word_embeddings", True, False),

@@ -12,6 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineMod
 from huggingface_hub.utils import validate_repo_id
 
 from utils.data.downloads import DataUnavailable, offline
+from utils.files import typed_path
 
 MODELS = {  # the megabytes of each one's weights
     "openai-community/gpt2": 548,
@@ -28,6 +29,7 @@ ADVICE = (
 )
 GENERATION, TOKENIZER_CONFIG = "generation_config.json", "tokenizer_config.json"
 CHAT_TEMPLATE, VOCABULARY = "chat_template.jinja", "vocab.txt"
+_ADAPTERS = ("adapter_config.json", "adapter/adapter_config.json")
 _CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
 
 
@@ -54,7 +56,7 @@ class Source:
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
         self.name = os.fspath(name)
-        folder = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~name)
+        folder = typed_path(name)
         self.folder = folder if self.name and folder.is_dir() else None
         if not (self.folder or is_hub_name(self.name)):
             raise FileNotFoundError(
@@ -68,6 +70,11 @@ class Source:
         """Return the path of a file, downloading it if need be."""
         if path := self._local(file):
             return path
+        if self.folder and any(map(self._local, _ADAPTERS)) and not self._local(WEIGHTS):
+            raise FileNotFoundError(
+                f"{self.name} holds an adapter, and no model: give the folder of a finished run, "
+                "or finish this one with `course finetune --resume`."
+            )
         if self.folder:
             raise FileNotFoundError(
                 f"{self.name} has no {file}: a model's folder needs {CONFIG}, {TOKENIZER} and "

@@ -84,7 +84,7 @@ def plan(settings: Settings) -> Plan:
         context=settings.size("max_position_embeddings", 2048),
         d_model=d,
         n_heads=settings.size("num_attention_heads", 32, divides=d),
-        n_layers=settings.size("num_hidden_layers", 32),
+        n_layers=settings.blocks("num_hidden_layers", 32),
         d_hidden=settings.size("intermediate_size", 11008),
         activation=settings.choice("hidden_act", "silu", *ACTIVATIONS),
         positions="rotary",

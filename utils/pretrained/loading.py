@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -50,12 +51,23 @@ def load_pretrained(
 @sharing_cores()
 def filled(plan: Plan, source: Source, bits: int | None = None) -> Any:
     """Return a plan's model with its weights, which are fetched if need be."""
+    require_memory(plan, source, (bits or 32) / 8)
     path = source.required(WEIGHTS)
     if bits:
         fill_quantised(plan, Stored(plan, path, source.name), bits)
     else:
         fill(plan, path, source.name)
     return plan.model.eval()
+
+
+def require_memory(plan: Plan, source: Source, bytes_a_weight: float) -> None:
+    """Refuse a model for which the system would end the process, with no message."""
+    needed = bytes_a_weight * sum(weight.numel() for weight in plan.model.parameters())
+    if needed > (total := psutil.virtual_memory().total):
+        raise ValueError(
+            f"{source.name} would take {needed / 1e9:,.1f} GB of memory, and this machine has "
+            f"{total / 1e9:,.1f} GB: choose a smaller model."
+        )
 
 
 def fetch_model(name: str) -> Path:
@@ -89,8 +101,7 @@ def prepare(source: Source) -> tuple[Plan, PublishedTokenizer]:
     if (ends := generation.get("eos_token_id")) and ends != options.get("eos_token_id"):
         plan = empty_plan(source.name, options | {"eos_token_id": ends})
     plan.model.config = replace(plan.model.config, options=options, generation=generation)
-    read = distilbert.read_tokenizer if options["model_type"] == "distilbert" else read_tokenizer
-    tokenizer = read(source, plan.model.config.end_ids)
+    tokenizer = read_tokenizer(source, plan.model.config.end_ids)
     if tokenizer.vocab_size > plan.model.config.vocab_size:
         raise ValueError(
             f"{source.name} has {tokenizer.vocab_size} tokens in its tokenizer and only "

@@ -200,7 +200,9 @@ def _works(kind: type[Matrix]) -> bool:
         torch.arange((_PIECE + kind.block) * 2 * GROUP).remainder(101).cos().view(-1, 2 * GROUP)
     )
     try:
-        return torch.allclose(kind(weight)(weight[:2]), weight[:2] @ weight.t(), atol=2)
+        matrix = kind(weight)
+        texts = (weight[None, :tokens] for tokens in (1, 2, _FEW + 1))  # each may take its own path
+        return all(torch.allclose(matrix(x), x @ weight.t(), atol=2) for x in texts)
     except (AttributeError, RuntimeError, TypeError):
         return False
 

@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from utils.files import typed_path
 from utils.model import Config
 from utils.modes import evaluating
 from utils.pretrained.byte_level import publishable
@@ -78,8 +78,8 @@ def save_pretrained(
     texts = {
         name: json.dumps(file, indent=2, sort_keys=True) + "\n" for name, file in files.items()
     }
-    place = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises on an unknown ~name)
-    write_folder(place, texts | {TOKENIZER: vocabulary}, as_published(plan, weights), overwrite)
+    texts[TOKENIZER] = vocabulary
+    write_folder(typed_path(folder), texts, as_published(plan, weights), overwrite)
 
 
 def _unfit(finding: str) -> ValueError:

@@ -15,6 +15,9 @@ from utils.attention import MultiHeadAttention
 from utils.block import Block, FeedForward, LayerNorm
 from utils.model import Config
 
+MAX_FILE_BYTES = 100_000_000  # of each file but the weights
+MAX_SIZE, MAX_BLOCKS = 2**24, 256
+
 
 def _gelu_new(x: Tensor) -> Tensor:
     """GPT-2's approximation to GELU, written out as transformers rounds it.
@@ -67,24 +70,43 @@ class PublishedConfig(Config):
         return Block(attention, feed_forward, norm1, norm2, pre_norm=self.pre_norm)
 
 
+def read_file(path: Path) -> str:
+    """Return the text of one of a model's files, with its accents in whichever form they have."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise damaged(path, f"it is over the limit of {MAX_FILE_BYTES // 10**6} MB")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise damaged(path, "it is not UTF-8") from None
+    if not text:
+        raise damaged(path, "it is empty")
+    return text
+
+
 def read_json(path: Path | None) -> dict[str, Any]:
     """Return the options in a file, or none if there is no file."""
     if path is None:
         return {}
     try:
-        options = json.loads(path.read_bytes())
-    except ValueError:
+        options = json.loads(read_file(path))
+    except json.JSONDecodeError as error:
+        raise damaged(path, f"its JSON breaks at line {error.lineno}", "mend that, or ") from None
+    except RecursionError:
         options = None
     if not isinstance(options, dict):
         raise damaged(path)
     return options
 
 
-def damaged(path: Path) -> ValueError:
+def damaged(path: Path, cause: str = "", sooner: str = "") -> ValueError:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            return ValueError(f"{path} only points to the real file: run `git lfs pull` there.")
     # Deleting a link in the hub's cache would only have it linked to the same bytes again.
     culprit = path.resolve() if path.is_symlink() else "it"
     return ValueError(
-        f"{path} is truncated or damaged: delete {culprit}, and fetch or copy it again."
+        f"{path} is truncated or damaged{cause and f' ({cause})'}: "
+        f"{sooner}delete {culprit}, and fetch or copy it again."
     )
 
 
@@ -113,18 +135,22 @@ class Settings:
             raise self.refuse(key, " or ".join(listed))
         return value
 
-    def size(self, key: str, default: int, divides: int = 0) -> int:
+    def size(self, key: str, default: int, divides: int = 0, most: int = MAX_SIZE) -> int:
         value = default if self.options.get(key) is None else self.options[key]
-        if type(value) is not int or value < 1 or divides % value:
+        if type(value) is not int or not 1 <= value <= most or divides % value:
             raise self.refuse(
-                key, f"a divisor of {divides}" if divides else "a whole number above 0"
+                key, f"a divisor of {divides}" if divides else f"a whole number from 1 to {most:,}"
             )
         return value
 
+    def blocks(self, key: str, default: int) -> int:
+        """Return the number of blocks, each of which takes time to make even while it is empty."""
+        return self.size(key, default, most=MAX_BLOCKS)
+
     def number(self, key: str, default: float) -> float:
         value = self.options.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
-            raise self.refuse(key, "a number above 0")
+        if type(value) not in (int, float) or not 0 < value < 1e38:
+            raise self.refuse(key, "a number above 0 that float32 can hold")
         return value
 
     def tokens(self, key: str, default: int | None) -> tuple[int, ...]:

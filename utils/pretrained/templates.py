@@ -43,11 +43,15 @@ def render(
 ) -> str:
     """Run a template as transformers does. `special` spells tokens such as `eos_token`."""
     try:
-        return _compiled(template).render(special, messages=messages, add_generation_prompt=reply)
-    except TemplateError as error:
+        text = _compiled(template).render(special, messages=messages, add_generation_prompt=reply)
+        if messages and not text:
+            raise TemplateError("it writes nothing")
+    except (TemplateError, ArithmeticError, LookupError, RecursionError, TypeError) as error:
         raise ValueError(
-            f"This model's chat format cannot be used ({error}): write the prompt out in full."
+            f"This model's chat format cannot be used ({error}): write the prompt out in full, "
+            "for `course generate`."
         ) from None
+    return text
 
 
 @lru_cache(4)

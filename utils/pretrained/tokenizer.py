@@ -3,16 +3,22 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-from utils.pretrained.hub import CHAT_TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, Source
-from utils.pretrained.settings import damaged, read_json
+from utils.pretrained.hub import CHAT_TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, VOCABULARY, Source
+from utils.pretrained.settings import damaged, read_file, read_json
 from utils.pretrained.templates import Message, default_template, render
 from utils.tokenizers import known_ids
 
 _BREAK = "\ufdd0"  # which Unicode keeps for a program's own use
+_WORD_PIECES = re.compile("(Distil)?BertTokenizer(Fast)?")  # the classes that need only vocab.txt
+NO_END = (
+    "This model has no end token, so its answers could never stop: "
+    "choose a model whose config.json gives an eos_token_id."
+)
 
 
 class PublishedTokenizer:
@@ -24,7 +30,7 @@ class PublishedTokenizer:
         self._tokenizer, self._options = tokenizer, options
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self.vocab_size = self._tokenizer.get_vocab_size()
+        self.vocab_size = max(tokenizer.get_vocab().values(), default=-1) + 1  # ids may have gaps
         self._special = {
             role: token.get("content") if isinstance(token, dict) else token
             for role, token in options.items()
@@ -34,11 +40,11 @@ class PublishedTokenizer:
         self.end_id = end_ids[0] if end_ids else self._id("sep_token", "[SEP]")
         self.pad_id = self._id("pad_token", "[PAD]")
         self.mask_id = self._id("mask_token", "[MASK]")
-        self.chat_template = options.get("chat_template")
+        self.chat_template = _usual(options.get("chat_template"))
 
     def encode(self, text: str) -> list[int]:
         """Return the ids of `text`, between any tokens that the model expects around a text."""
-        return self._tokenizer.encode(_encodable(text)).ids
+        return _ids(self._tokenizer, text, around=True)
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text, special tokens included, with U+FFFD for part of a character."""
@@ -58,7 +64,7 @@ class PublishedTokenizer:
 
         With `reply`, it ends in the words that prompt the assistant's next turn.
         """
-        if not isinstance(self.chat_template, str):
+        if self.chat_template is None:
             raise ValueError(
                 "This model has no chat format: give it a text to continue, or use an "
                 "instruction-tuned model such as HuggingFaceTB/SmolLM2-135M-Instruct."
@@ -77,11 +83,7 @@ class PublishedTokenizer:
         ]
         ids = self.encode("")
         for i, piece in enumerate(self.special_names.split(self.render(broken, reply))):
-            if i % 2:
-                ids += self._tokenizer.encode(piece, add_special_tokens=False).ids
-            else:
-                text = _encodable(piece.replace(_BREAK, ""))
-                ids += self._literal.encode(text, add_special_tokens=False).ids
+            ids += _ids(self._tokenizer if i % 2 else self._literal, piece.replace(_BREAK, ""))
         return ids
 
     @cached_property
@@ -102,10 +104,7 @@ class PublishedTokenizer:
         if self.chat_template is not None:
             return
         if self.end_id is None or not 0 <= self.end_id < self.vocab_size:
-            raise ValueError(
-                "This model has no end token, so its answers could never stop: "
-                "choose a model whose config.json gives an eos_token_id."
-            )
+            raise ValueError(NO_END)
         self.chat_template = default_template(self._opening(), self.decode([self.end_id]))
 
     def _opening(self) -> str:
@@ -117,33 +116,59 @@ class PublishedTokenizer:
         options = self._options | {"chat_template": self.chat_template}
         if self.chat_template is None:
             del options["chat_template"]
-        if end_ids and self._id("eos_token", "<|endoftext|>") not in (None, *end_ids):
-            options["eos_token"] = self._tokenizer.id_to_token(end_ids[0])
+        ends = [i for i in end_ids if 0 <= i < self.vocab_size]
+        if ends and self._id("eos_token", "<|endoftext|>") not in (None, *ends):
+            options["eos_token"] = self._tokenizer.id_to_token(ends[0])
         return self._tokenizer.to_str(), options
 
     def _id(self, role: str, usual: str) -> int | None:
-        return self._tokenizer.token_to_id(self._special.get(role) or usual)
+        return self._tokenizer.token_to_id(str(self._special.get(role) or usual))
 
 
 def _broken(name: re.Match[str]) -> str:
     return _BREAK.join(name[0])
 
 
-def _encodable(text: str) -> str:
+def _ids(tokenizer: tokenizers.Tokenizer, text: str, around: bool = False) -> list[int]:
+    if re.search("[\ud800-\udfff]", text):
+        raise ValueError("The text has bytes that are not UTF-8: remove them.")
     try:
-        text.encode("utf-8")
-    except UnicodeEncodeError:
-        raise ValueError("The text has bytes that are not UTF-8: remove them.") from None
-    return text
+        return tokenizer.encode(text, add_special_tokens=around).ids
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(
+            f"This model's tokenizer cannot read the text ({error}): use only what it knows."
+        ) from None
+
+
+def _usual(template: Any) -> Any:
+    """Return a model's chat format, or None. Some list several, each under a name."""
+    if isinstance(template, list):
+        usual = [one for one in template if isinstance(one, dict) and one.get("name") == "default"]
+        template = usual and usual[0].get("template")
+    return template if template and isinstance(template, str) else None
 
 
 def read_tokenizer(source: Source, end_ids: tuple[int, ...]) -> PublishedTokenizer:
-    path = source.required(TOKENIZER)
-    try:
-        tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes())
-    except ValueError:
-        raise damaged(path) from None
     options = read_json(source.optional(TOKENIZER_CONFIG))
     if template := source.optional(CHAT_TEMPLATE):
-        options["chat_template"] = template.read_text("utf-8")
+        options["chat_template"] = read_file(template)
+    path = source.optional(TOKENIZER)
+    # A BERT from before tokenizer.json, such as the sentiment classifier, only lists its words.
+    if not path and _WORD_PIECES.fullmatch(str(options.get("tokenizer_class", "BertTokenizer"))):
+        path = source.optional(VOCABULARY)
+    text = read_file(path := path or source.required(TOKENIZER))
+    try:
+        text = text if path.name == TOKENIZER else _from_word_pieces(path, options)
+        tokenizer = tokenizers.Tokenizer.from_str(text)
+    except Exception:  # the library raises nothing narrower
+        raise damaged(path) from None
     return PublishedTokenizer(tokenizer, options, end_ids)
+
+
+def _from_word_pieces(path: Path, options: dict[str, Any]) -> str:
+    return tokenizers.BertWordPieceTokenizer(
+        str(path),
+        lowercase=options.get("do_lower_case", True),
+        strip_accents=options.get("strip_accents"),
+        handle_chinese_chars=options.get("tokenize_chinese_chars", True),
+    ).to_str()

@@ -126,23 +126,26 @@ def progress_bar(done: float) -> tqdm:
     return tqdm(total=1.0, initial=min(done, 1), bar_format=layout, mininterval=1)
 
 
-def _save(job: Job, run: Run, out: Path, team: Team) -> None:
-    with team.together():
-        if team.writes:
-            _write(job, run, out)
-
-
-def _write(job: Job, run: Run, out: Path) -> None:
-    state = optimizer_state(job.optimizers) if run.validation_loss is None else {}
+@contextmanager
+def resumable(out: Path, last_save: Path) -> Iterator[None]:
+    """If writing fails once there is a save to go on from, say so."""
     try:
-        write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
+        yield
     except OSError as error:
-        if not out.exists():
+        if not last_save.exists():
             raise
+        cause = error.__cause__ or error
         raise type(error)(
-            f"{out} can no longer be written ({getattr(error.__cause__, 'strerror', error)}): "
+            f"{out} can no longer be written ({getattr(cause, 'strerror', None) or cause}): "
             "put that right, then add --resume to go on from the last save."
         ) from None
+
+
+def _save(job: Job, run: Run, out: Path, team: Team) -> None:
+    with team.together(), resumable(out, out):
+        if team.writes:
+            state = optimizer_state(job.optimizers) if run.validation_loss is None else {}
+            write_checkpoint(out, Checkpoint(job.model, job.tokenizer, asdict(run), state))
 
 
 def _save_and_stop(job: Job, run: Run, out: Path, team: Team) -> NoReturn:

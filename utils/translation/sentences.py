@@ -3,9 +3,10 @@
 import unicodedata
 from collections.abc import Iterable
 from functools import partial
+from typing import BinaryIO
 
 from utils.checkpoints import ASSETS
-from utils.data.text import decode_text
+from utils.data.text import decode_text, require_size
 from utils.model import EncoderDecoder
 from utils.modes import evaluating
 from utils.threads import sharing_cores
@@ -15,6 +16,7 @@ from utils.translation.search import ALPHA, beam_search, greedy_search
 
 TRANSLATOR_MODEL = ASSETS / "translator.safetensors"
 ROWS = 256  # hypotheses decoded at once, which bounds the memory; also the widest beam
+MAX_BYTES = 10_000_000  # of the command's input, all of which is read before any is translated
 MAX_ALPHA = 10  # far past any that is useful, and well short of overflow
 
 
@@ -68,8 +70,10 @@ def translate(
     return french
 
 
-def read_lines(raw: bytes) -> list[str]:
+def read_lines(stream: BinaryIO) -> list[str]:
     """Return the lines of UTF-8 text, whichever system's line ends it has."""
+    raw = stream.read(MAX_BYTES + 1)
+    require_size("The input", len(raw), MAX_BYTES)
     text = decode_text(raw, "The input")
     # Not splitlines, which also breaks at form feeds and the like, and would shift the lines.
     return text.removesuffix("\n").split("\n") if text else []

@@ -38,9 +38,7 @@ class Example:
 
 def read_examples(path: Path) -> list[Example]:
     """Return the file's examples, or refuse it by the number of a line that is wrong."""
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB: use a part of it.")
-    text = read_text(path)
+    text = read_text(path, MAX_BYTES)
     is_json = path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\[\s*)?\{", text)
     found = _json_records(path, text) if is_json else _csv_records(path, text)
     records = list(islice(found, MAX_EXAMPLES + 1))

@@ -10,7 +10,7 @@ from typing import Any
 from utils.devices import gpu_failures_explained, pick_device
 from utils.model import DecoderOnly
 from utils.pretrained.hub import Source
-from utils.pretrained.loading import filled, prepare
+from utils.pretrained.loading import filled, prepare, require_memory
 from utils.threads import sharing_cores
 from utils.training.presets import check_options, require_same_options
 from utils.training.trainer import deferred_interrupt
@@ -93,6 +93,7 @@ def _open(
     if not isinstance(plan.model, DecoderOnly):
         raise ValueError(f"{name} writes no text: choose a model of GPT-2's or Llama's family.")
     if not run.after:
+        require_memory(plan, source, 8)  # the last save holds each weight twice
         runs.require_room(out, sum(weight.nbytes for weight in plan.model.parameters()))
     encoder = Encoder(tokenizer, plan.model.config)
     by_line(data, ((example.line, example) for example in examples), encoder.check)

@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from torch import Tensor
 
 from utils.files import write_whole
 from utils.pretrained import hub, save_pretrained
+from utils.training.trainer import resumable
 from utils.tuning.peft_format import write_adapter
 
 STATE = "unfinished.safetensors"  # the adapters, the optimizer and the record, until the end
@@ -70,7 +69,9 @@ def require_free(out: Path) -> None:
 
 def require_room(out: Path, size: int) -> None:
     """Refuse a disk that could not take the merged weights, before time is spent on them."""
-    if (free := shutil.disk_usage(_nearest(out)).free) < size:
+    # What a kill during the last save has left is about to be replaced.
+    taken = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    if (free := shutil.disk_usage(_nearest(out)).free + taken) < size:
         raise OSError(
             f"The model will take {size / 1e6:,.0f} MB, and the disk of {out} has "
             f"{free / 1e6:,.0f} MB free: make room, or choose another --out."
@@ -103,7 +104,7 @@ def read_run(out: Path) -> tuple[Run, dict[str, Tensor]]:
 def save_state(out: Path, run: Run, model: Any, tensors: dict[str, Tensor]) -> None:
     """Keep all that resuming needs, in one file, and then the adapter as it stands."""
     tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
-    with _resumable(out):
+    with resumable(out, out / STATE):
         out.mkdir(parents=True, exist_ok=True)
         write_whole(out / STATE, safetensors.torch.save(tensors, {"run": json.dumps(asdict(run))}))
         write_adapter(out / "adapter", model, run.model)
@@ -111,30 +112,14 @@ def save_state(out: Path, run: Run, model: Any, tensors: dict[str, Tensor]) -> N
 
 def save_finished(out: Path, run: Run, merged: Any, tokenizer: Any) -> None:
     """Add the merged model and the record, and drop the state that only resuming needed."""
-    with _resumable(out):
+    with resumable(out, out / STATE):
         # A kill during an earlier try may have left some of the model's files.
         for name in _MODEL_FILES:
             (out / name).unlink(missing_ok=True)
-        for scratch in out.glob(".*.partial"):
-            shutil.rmtree(scratch, ignore_errors=True)
         save_pretrained(out, merged, tokenizer)
         record = json.dumps(asdict(run), indent=2, ensure_ascii=False) + "\n"
         write_whole(out / RECORD, record.encode(errors="backslashreplace"))
         (out / STATE).unlink()
-
-
-@contextmanager
-def _resumable(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not (out / STATE).exists():
-            raise
-        cause = error.__cause__ or error
-        raise OSError(
-            f"{out} can no longer be written ({getattr(cause, 'strerror', None) or cause}): "
-            "put that right, then add --resume to go on from the last save."
-        ) from None
 
 
 def _nearest(path: Path) -> Path:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from utils.pretrained.tokenizer import PublishedTokenizer
+from utils.pretrained.tokenizer import NO_END, PublishedTokenizer
 from utils.tuning.examples import Example
 
 MAX_TOKENS = 2048
@@ -29,10 +29,7 @@ class Encoder:
         self.tokenizer, self.limit = tokenizer, min(MAX_TOKENS, config.context)
         ends = [i for i in config.end_ids if 0 <= i < tokenizer.vocab_size]
         if not ends:
-            raise ValueError(
-                "This model has no end token, so its answers could never stop: "
-                "choose a model whose config.json gives an eos_token_id."
-            )
+            raise ValueError(NO_END)
         self.ends, self.usual_end = {tokenizer.decode([i]): i for i in ends}, ends[0]
         tokenizer.use_default_chat_format()
 

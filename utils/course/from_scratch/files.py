@@ -6,13 +6,14 @@ from itertools import count
 from pathlib import Path
 
 from utils.data.text import read_text
+from utils.files import typed_path
 
 SHORTEST, LONGEST = 20_000, 1_500_000  # characters
 
 
 def own_text(path: str | os.PathLike[str]) -> str:
     """Return a text that is long enough to learn from, cut to what the lab has time for."""
-    text = read_text(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~name)
+    text = read_text(typed_path(path))
     if len(text) < SHORTEST:
         raise ValueError(
             f"{path} has {len(text):,} characters, and this lab needs {SHORTEST:,}: use a longer "
