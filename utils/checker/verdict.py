@@ -23,6 +23,11 @@ _BLOCK = (
 _MARK = '<mark style="color:inherit;background:{0}40;border-bottom:2px solid {0}">{1}</mark>'
 
 
+def with_code_tags(escaped: str) -> str:
+    """Turn the `backticks` of text that is HTML already into tags."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped)
+
+
 @dataclass(frozen=True, repr=False)
 class Card:
     """A title, prose in which `backticks` mark code, and preformatted detail."""
@@ -42,7 +47,7 @@ class Card:
 
     def _repr_html_(self) -> str:
         # The text takes the theme's colour, and the tint is translucent, so both themes work.
-        text = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(self.text))
+        text = with_code_tags(html.escape(self.text))
         rows = (
             f'<span style="opacity:.55;user-select:none">{number:>3}  </span>{html.escape(before)}'
             + _MARK.format(self.colour, html.escape(marked)) * bool(marked)

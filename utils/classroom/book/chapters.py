@@ -18,6 +18,7 @@ from utils.classroom.book.plumbing import only_draws, readable_code, readable_pr
 from utils.classroom.book.questions import in_html, question_markup
 from utils.classroom.book.site import COPIED, Sources
 from utils.classroom.editions import id_for
+from utils.classroom.wording import count
 
 HEADING, PROSE, CODE, EXERCISE = "heading", "prose", "code", "exercise"
 QUESTION, PREDICTION, FRAME = "question", "prediction", "frame"  # a frame is the book's own markup
@@ -58,7 +59,7 @@ class Chapter:
             "question": kinds.count(QUESTION) + kinds.count(PREDICTION),
             "widget": sum(piece.shown.is_widget for piece in self.pieces),
         }
-        return " · ".join(f"{n} {what}{'s' * (n > 1)}" for what, n in counts.items() if n)
+        return " · ".join(count(n, what) for what, n in counts.items() if n)
 
     def prose_under(self, heading: str) -> str:
         """Return the prose that follows a heading at once. `heading` may be only its start."""

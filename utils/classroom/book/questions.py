@@ -2,9 +2,9 @@
 
 import html
 import json
-import re
 
 from utils.checker.question import FORMS, Posed
+from utils.checker.verdict import with_code_tags
 
 
 def question_markup(posed: Posed, replies: bool) -> str:
@@ -37,7 +37,7 @@ def question_markup(posed: Posed, replies: bool) -> str:
 
 def in_html(text: str) -> str:
     """Escape plain words, in which `backticks` mark code."""
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(" ".join(text.split())))
+    return with_code_tags(html.escape(" ".join(text.split())))
 
 
 def _key(posed: Posed) -> dict[str, object]:

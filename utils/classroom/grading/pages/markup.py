@@ -5,7 +5,17 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from utils.checker.manifest import manifest_of
-from utils.checker.verdict import BLUE, GREEN, GREY, NOT_STARTED, PASSED, PREDICTED, RED, WRONG
+from utils.checker.verdict import (
+    BLUE,
+    GREEN,
+    GREY,
+    NOT_STARTED,
+    PASSED,
+    PREDICTED,
+    RED,
+    WRONG,
+    with_code_tags,
+)
 from utils.classroom.grading.submissions import Fate, Submission
 from utils.classroom.wording import count
 
@@ -90,7 +100,7 @@ def breakable(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", breakable(text))
+    return with_code_tags(breakable(text))
 
 
 def whole_page(title: str, body: Sequence[str]) -> str:
