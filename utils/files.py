@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+MAX_NOTEBOOK_BYTES = 50_000_000
+
 
 def course_root() -> Path:
     """Return the folder that holds lessons/ and solutions/: the wheel's own, or the checkout."""

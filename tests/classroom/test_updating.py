@@ -143,6 +143,20 @@ def test_with_no_room_for_a_backup_nothing_is_changed(workspace, old):
     assert state(workspace) == before
 
 
+def test_a_notebook_that_cannot_be_added_hides_none_that_was_updated(workspace, old):
+    shutil.rmtree(workspace / "labs")
+    (workspace / "labs").write_text("a file of mine")
+    outcome = update_workspace(workspace)
+    assert is_updated(old) and old.name in str(outcome) and BACKUPS in str(outcome)
+    assert "labs/translation.ipynb is not added" in outcome.failures[0]
+
+
+def test_a_notebook_over_the_limit_is_not_read(workspace, old):
+    os.truncate(old, 50_000_001)
+    (failure,) = update_workspace(workspace).failures
+    assert old.name in failure and "limit of 50 MB" in failure
+
+
 @pytest.mark.parametrize("name", ["mine.ipynb", "labs/6.3.ipynb", "week 3/a/attention.ipynb"])
 def test_a_renamed_or_moved_lesson_is_updated_where_it_lies(workspace, old, name):
     (moved := workspace / name).parent.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,7 @@ from pathlib import Path
 from utils.checker.catalogue import all_exercises, exercises_of
 from utils.checker.manifest import manifests
 from utils.checker.statements import statements_in
-
-MAX_NOTEBOOK_BYTES = 50_000_000
+from utils.files import MAX_NOTEBOOK_BYTES
 
 
 def code_cells(path: Path) -> list[str]:

@@ -171,19 +171,23 @@ def _supply(entries: list[_Entry]) -> None:
         if entry.live
         for name in sorted(_reads(*entry.piece.statements) - entry.piece.binds)
     ]
+    bound_at = defaultdict(list)
+    for place, entry in enumerate(entries):
+        for name in entry.piece.binds:
+            bound_at[name].append((place, entry))
+    imported = {name for e in entries for s in e.piece.statements for name in s.imports}
     for place, name, by_learner in wanted:
         binders = [
             (n, entry)
-            for n, entry in enumerate(entries)
+            for n, entry in bound_at[name]
             # The course's own cells need nothing from an earlier edition.
-            if name in entry.piece.binds and (entry.live or by_learner or type(entry.piece) is Slot)
+            if entry.live or by_learner or type(entry.piece) is Slot
         ]
         # A function may use a name that is bound further down.
         binders = [binder for binder in binders if binder[0] <= place] or binders[::-1]
         if not binders or any(entry.live for _, entry in binders):
             continue
         place, entry = binders[-1]
-        imported = {name for e in entries for s in e.piece.statements for name in s.imports}
         for statement in entry.piece.statements:
             made = statement.binds | statement.changes | (statement.calls_methods_of - imported)
             if name in made and name not in entry.needed.setdefault(statement, set()):

@@ -1,5 +1,6 @@
 """`course update`: find a workspace's lessons, and replace each old one without risking it."""
 
+import itertools
 import json
 import os
 import re
@@ -9,7 +10,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
 from utils.checker.manifest import Manifest, manifests
@@ -25,6 +25,7 @@ from utils.classroom.editions import (
     starting_point,
     text_of,
 )
+from utils.classroom.wording import count
 from utils.classroom.workspace import (
     GRADED,
     find_workspace,
@@ -33,10 +34,11 @@ from utils.classroom.workspace import (
     places_of,
     require_handouts,
 )
-from utils.files import notebooks_in, write_whole
+from utils.files import MAX_NOTEBOOK_BYTES, notebooks_in, write_whole
 
 # Hidden, and each copy ends in .bak, so that nothing which looks for notebooks finds one here.
 BACKUPS = ".backups"
+_TRY_AGAIN = "put that right, and update again."
 _IF_OPEN = (
     "If one of these notebooks is open, choose File > Reload Notebook from Disk, and restart its "
     "kernel. If it has changes that you have not saved, save it instead, choose Overwrite, and "
@@ -54,7 +56,7 @@ class Outcome:
     backup: Path | None = None
 
     def __str__(self) -> str:
-        if self.backup:
+        if self.backup and self.changed:
             ending = ["", f"Your notebooks as they were are in {self.backup}.", _IF_OPEN]
         elif self.changed:
             ending = []
@@ -108,8 +110,7 @@ def update_workspace(workspace: Path) -> Outcome:
         try:
             copies += filter(None, [_read(path, workspace)])
         except (ValueError, OSError) as error:
-            why = getattr(error, "strerror", None) or "it is not a notebook, or is damaged"
-            told = f"{_name(path, workspace)} cannot be read ({why}), and is left as it is"
+            told = f"{_name(path, workspace)} cannot be read ({_why(error)}), and is left as it is"
             if path in places:
                 outcome.failures.append(f"{told}: `course progress` says how to get it back.")
             else:
@@ -122,7 +123,7 @@ def update_workspace(workspace: Path) -> Outcome:
         )
     for manifest in manifests().values():
         if keep_for_kernels(manifest, workspace):
-            outcome.lines.append(f"The files that {manifest.label} runs with are renewed.")
+            outcome.lines.append(f"{manifest.path.as_posix()} has new files to run with.")
             outcome.changed = True
     graded, n_solved = (workspace / GRADED).exists(), 0
     for copy in copies:
@@ -130,9 +131,7 @@ def update_workspace(workspace: Path) -> Outcome:
         if copy.is_old:
             n_solved += _update(copy, workspace, graded, outcome)
     if n_solved:
-        outcome.lines.append(
-            f"solutions: {_count(n_solved, 'solved notebook')} brought up to date."
-        )
+        outcome.lines.append(f"solutions: {count(n_solved, 'solved notebook')} brought up to date.")
     for path, (manifest, solved) in places.items():
         if (manifest.name, solved) not in found and not os.path.lexists(path):
             _add(path, as_bytes(handout(manifest, solved, graded)), workspace, outcome)
@@ -141,6 +140,8 @@ def update_workspace(workspace: Path) -> Outcome:
 
 def _read(path: Path, workspace: Path) -> _Copy | None:
     """Return a notebook if it is a copy of one of the course's, whatever it is called."""
+    if path.stat().st_size > MAX_NOTEBOOK_BYTES:
+        raise ValueError("it is over the limit of 50 MB, so clear its outputs")
     content = path.read_bytes()
     try:
         notebook = {"metadata": {}} | json.loads(content.decode("utf-8-sig"))
@@ -148,8 +149,8 @@ def _read(path: Path, workspace: Path) -> _Copy | None:
         for cell in cells:  # to fail now on whatever would fail later
             id_of(cell), text_of(cell), [*(cell.get("metadata", {}).get("tags") or [])]
         code = "\n".join(text_of(cell) for cell in cells if cell["cell_type"] == "code")
-    except (AttributeError, KeyError, TypeError, RecursionError):
-        raise ValueError(f"{path} is not a notebook.") from None
+    except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
+        raise ValueError("it is not a notebook, or is damaged") from None
     solved = "solutions" in path.relative_to(workspace).parts
     opened = re.findall(r"""begin_lesson\(\s*["']([\w.-]+)""", code)
     for name, manifest in manifests().items():
@@ -179,8 +180,7 @@ def _update(copy: _Copy, workspace: Path, graded: bool, outcome: Outcome) -> boo
         shutil.copymode(copy.path, backup)
         replaced = _replace(copy.path.resolve(), copy.content, as_bytes(merged.notebook))
     except OSError as error:
-        why = getattr(error.__cause__ or error, "strerror", error)
-        outcome.failures.append(f"{name} is not updated ({why}): put that right, and update again.")
+        outcome.failures.append(f"{name} is not updated ({_why(error)}): {_TRY_AGAIN}")
         return False
     if not replaced:
         outcome.failures.append(f"{name} was saved meanwhile, and is left as it is: update again.")
@@ -189,7 +189,7 @@ def _update(copy: _Copy, workspace: Path, graded: bool, outcome: Outcome) -> boo
     if solved and not merged.kept:
         return True
     kept = f", {merged.kept} of yours kept" * bool(merged.kept)
-    outcome.lines.append(f"{name}: {_count(merged.changes, 'cell')} updated{kept}.")
+    outcome.lines.append(f"{name}: {count(merged.changes, 'cell')} updated{kept}.")
     outcome.lines += [f"  {remark}" for remark in merged.remarks]
     if merged.remarks:
         outcome.lines.append(f'  To find the places, search the notebook for "{NOTE}".')
@@ -218,8 +218,12 @@ def _add(path: Path, content: bytes, workspace: Path, outcome: Outcome) -> None:
         # The first save of a fresh lesson would overwrite that checkpoint.
         outcome.lines.append(f"{name} is missing: `course progress` says how to get it back.")
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, content)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+    except OSError as error:  # told with the rest, so that what has been updated is still listed
+        outcome.failures.append(f"{name} is not added ({_why(error)}): {_TRY_AGAIN}")
+        return
     outcome.lines.append(f"{name} is added.")
     outcome.changed = True
 
@@ -227,16 +231,16 @@ def _add(path: Path, content: bytes, workspace: Path, outcome: Outcome) -> None:
 def _new_backup(workspace: Path) -> Path:
     now = time.strftime("%Y-%m-%d_%H%M")
     (workspace / BACKUPS).mkdir(exist_ok=True)
-    for number in count(1):
+    for number in itertools.count(1):
         with suppress(FileExistsError):
             (folder := workspace / BACKUPS / f"{now}_{number}").mkdir()
             break
     return folder
 
 
+def _why(error: Exception) -> str:
+    return getattr(error.__cause__ or error, "strerror", None) or str(error)
+
+
 def _name(path: Path, workspace: Path) -> str:
     return path.relative_to(workspace).as_posix()
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number != 1)}"

@@ -23,12 +23,9 @@ def start(
     notebooks: Notebooks = None,
 ) -> None:
     """Make or top up your workspace, and open it in JupyterLab. No file is overwritten."""
-    from utils.checker.manifest import add_notebooks, add_notebooks_kept_in
-    from utils.classroom.workspace import find_workspace, make_workspace, open_workspace
+    from utils.classroom.workspace import make_workspace, open_workspace
 
-    folder = find_workspace(folder)
-    add_notebooks(notebooks)
-    add_notebooks_kept_in(folder)
+    folder = _workspace(folder, notebooks)
     is_new = not folder.exists()
     added = make_workspace(folder, solutions=not no_solutions)
     news = f"{len(added)} notebooks added"
@@ -49,15 +46,22 @@ def start(
 
 def progress(folder: Workspace = None, notebooks: Notebooks = None) -> None:
     """Show which of your saved answers are done, wrong or not started."""
-    from utils.checker.manifest import add_notebooks, add_notebooks_kept_in
     from utils.classroom.progress import report
-    from utils.classroom.workspace import find_workspace
 
-    folder = find_workspace(folder)
-    add_notebooks(notebooks)
-    add_notebooks_kept_in(folder)
+    folder = _workspace(folder, notebooks)
     print(f"Your workspace is {folder}.\n\n{report(folder)}")
     _mention_update(folder)
+
+
+def _workspace(named: Path | None, notebooks: Path | None) -> Path:
+    """Find the workspace, and make known the instructor's notebooks: those named, then its own."""
+    from utils.checker.manifest import add_notebooks, add_notebooks_kept_in
+    from utils.classroom.workspace import find_workspace
+
+    folder = find_workspace(named)
+    add_notebooks(notebooks)
+    add_notebooks_kept_in(folder)
+    return folder
 
 
 def _mention_update(workspace: Path) -> None:
@@ -69,13 +73,9 @@ def _mention_update(workspace: Path) -> None:
 
 def update(folder: Workspace = None, notebooks: Notebooks = None) -> None:
     """Bring the course's corrections into your workspace. All that you typed is kept."""
-    from utils.checker.manifest import add_notebooks, add_notebooks_kept_in
     from utils.classroom.updating import update_workspace
-    from utils.classroom.workspace import find_workspace
 
-    folder = find_workspace(folder)
-    add_notebooks(notebooks)
-    add_notebooks_kept_in(folder)
+    folder = _workspace(folder, notebooks)
     outcome = update_workspace(folder)
     print(f"Your workspace is {folder}.\n\n{outcome}", flush=True)
     if outcome.failures:
