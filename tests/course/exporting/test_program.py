@@ -13,7 +13,13 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.notebooks import solved_workspace
-from tests.helpers.programs import TINY, assert_it_is_the_lessons_model, exported, packages_of
+from tests.helpers.programs import (
+    TINY,
+    assert_it_is_the_lessons_model,
+    exported,
+    loaded,
+    packages_of,
+)
 from utils import cli
 from utils.classroom.workspace import make_workspace
 from utils.course import exporting
@@ -101,6 +107,18 @@ def test_a_saved_model_writes_what_it_wrote_before(my_gpt, tokens):
     first = my_gpt(f"text.txt {TINY} {tokens} --save m.json --prompt café --temperature 0")
     again = my_gpt("--load m.json --prompt café --temperature 0 --tokens 12")
     assert again.startswith("café") and first.endswith(f"\n\n{again}")
+
+
+def test_a_full_disk_leaves_no_part_of_a_saved_model(program, tmp_path, monkeypatch):
+    def fill(path, text):
+        path.write_bytes(text[:99].encode())
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill)
+    own = loaded(program)
+    with pytest.raises(SystemExit, match="m.json cannot be written .No space"):
+        own.save_model(tmp_path / "m.json", own.make_model(own.Config()), own.Characters("ab"))
+    assert not [*tmp_path.iterdir()]
 
 
 def test_the_narrowest_top_k_and_top_p_are_greedy(my_gpt):
