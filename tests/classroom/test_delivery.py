@@ -1,6 +1,8 @@
 """Where the book goes: over nothing but an earlier book, and whole or not at all."""
 
+import errno
 import itertools
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 from utils import cli
 from utils.classroom import book
 from utils.classroom.book import contents, site
-from utils.classroom.delivery import deliver, require_room
+from utils.classroom.delivery import deliver
 
 RECORD = ".book.json"
 
@@ -28,26 +30,28 @@ def held(folder):
     }
 
 
+def publish(out, **files):
+    deliver(lambda scratch: write(scratch / "made", **files), out, "book")
+
+
 @pytest.fixture
 def out(tmp_path):
-    deliver(
-        write(tmp_path / "first", index="one", labs__answers="secret"), tmp_path / "out", "book"
-    )
+    publish(tmp_path / "out", index="one", labs__answers="secret")
     return tmp_path / "out"
 
 
-def test_a_new_book_leaves_nothing_of_an_earlier_one(out, tmp_path, monkeypatch):
+def test_a_new_book_leaves_nothing_of_an_earlier_one(out, monkeypatch):
     write(out, **{".DS_Store": "", ".book.partial__new__index": "of a run that was killed"})
     monkeypatch.chdir(out)
-    deliver(write(tmp_path / "second", index="two"), Path(), "book")
+    publish(Path(), index="two")
     assert held(Path()).keys() == {"index", RECORD} and Path("index").read_bytes() == b"two"
 
 
 @pytest.mark.parametrize("name", ["CNAME", "labs/notes", ".git/HEAD", "index", RECORD])
-def test_a_folder_with_anything_added_or_changed_is_refused(out, tmp_path, name):
+def test_a_folder_with_anything_added_or_changed_is_refused(out, name):
     before = held(write(out, **{name: "mine"}))
     with pytest.raises(FileExistsError, match="not as `course book` wrote it"):
-        deliver(write(tmp_path / "second", index="two"), out, "book")
+        publish(out, index="two")
     assert held(out) == before
 
 
@@ -60,23 +64,40 @@ def test_a_file_and_a_place_that_cannot_be_written_are_refused(tmp_path):
         "kept": "empty",
     }.items():
         with pytest.raises(OSError, match=cause):
-            require_room(tmp_path / out, "book")
+            publish(tmp_path / out, index="two")
     assert held(tmp_path) == {"notes": b"mine", "kept": False, "kept/empty": False}
 
 
 @pytest.mark.parametrize("step", range(6))
-def test_an_interruption_at_any_move_leaves_the_earlier_book(out, tmp_path, monkeypatch, step):
-    before, rename, moves = held(out), Path.rename, itertools.count()
+def test_at_any_move_ctrl_c_leaves_the_earlier_book_and_a_kill_lets_the_next_in(
+    out, tmp_path, monkeypatch, step
+):
+    before, replace, moves = held(out), Path.replace, itertools.count()
 
     def interrupted(path, target):
-        rename(path, target)
+        replace(path, target)
         if next(moves) == step:
+            shutil.copytree(out, tmp_path / "killed")
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "rename", interrupted)
+    monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        deliver(write(tmp_path / "second", index="two", docs__page="new"), out, "book")
+        publish(out, index="two", docs__page="new")
     assert held(out) == before
+    publish(tmp_path / "killed", index="three")
+    assert held(tmp_path / "killed").keys() == {"index", RECORD}
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.ENOENT])
+def test_a_full_disk_is_blamed_on_the_folder_and_a_missing_source_is_not(out, code):
+    def failing(scratch):
+        write(scratch, index="half")
+        raise OSError(code, "the cause")
+
+    before = held(out)
+    with pytest.raises(OSError, match="the cause") as raised:
+        deliver(failing, out, "book")
+    assert ("another --out" in str(raised.value)) == (code == errno.ENOSPC) and held(out) == before
 
 
 def test_an_interrupted_build_leaves_no_folder(tmp_path, monkeypatch):
@@ -86,7 +107,6 @@ def test_an_interrupted_build_leaves_no_folder(tmp_path, monkeypatch):
 
     monkeypatch.setattr(contents, "gather", lambda *_: {})
     monkeypatch.setattr(site, "render", interrupted)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(KeyboardInterrupt):
         book.make_book(tmp_path / "new" / "book")
     assert not held(tmp_path)
@@ -94,7 +114,7 @@ def test_an_interrupted_build_leaves_no_folder(tmp_path, monkeypatch):
 
 def test_the_flag_reaches_the_pages_and_a_missing_manual_is_reported(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(contents, "gather", lambda _, solutions: {"index": str(solutions)})
-    monkeypatch.setattr(site, "render", lambda sources, scratch: write(scratch, **sources))
+    monkeypatch.setattr(site, "render", lambda sources, scratch: write(scratch / "s", **sources))
     cli.app(["book", "--out", str(tmp_path), "--no-solutions"], standalone_mode=False)
     said = capsys.readouterr()
     assert held(tmp_path)["index"] == b"False"
@@ -103,6 +123,6 @@ def test_the_flag_reaches_the_pages_and_a_missing_manual_is_reported(tmp_path, m
 
 def test_without_the_extra_the_command_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "myst_nb", None)
-    with pytest.raises(ValueError, match=r"pip install .transformer-course\[book\]"):
-        book.make_book(tmp_path / "book")
+    with pytest.raises(ValueError, match=r"pip install .?transformer-course\[book\]"):
+        cli.app(["book", "--out", str(tmp_path / "book")], standalone_mode=False)
     assert not held(tmp_path)

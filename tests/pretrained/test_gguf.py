@@ -246,7 +246,7 @@ def test_other_refusals(command, mine, out, monkeypatch):
     change_json(mine / "config.json", num_hidden_layers=3)
     assert_refused(command, out, mine, saying="lacks the weight")
     monkeypatch.setitem(sys.modules, "gguf", None)
-    assert_refused(command, out, mine, saying="pip install gguf")
+    assert_refused(command, out, mine, saying="transformer-course[gguf]")
     out.write_text("mine")
     assert_refused(command, out, mine, saying="already exists")
 

@@ -98,8 +98,12 @@ def _is_current(notebook: Manifest) -> bool:
     if notebook.handout:
         raise ValueError(f"{notebook.folder} is a handout: build the private folder instead.")
     if not notebook.source.exists():
-        remedy = "write it" if notebook.is_outside else "`course build` needs a checkout"
-        raise FileNotFoundError(f"There is no {notebook.source}: {remedy}.")
+        raise FileNotFoundError(
+            f"There is no {notebook.source}: write it."
+            if notebook.is_outside or notebook.source.parent.is_dir()
+            else "An installed package has no sources, so `course build` needs a checkout, or "
+            "--notebooks with a folder of your own."
+        )
     if not (solved := _with_stored_outputs(notebook)):
         return False
     texts = _texts(notebook, solved)

@@ -1,19 +1,59 @@
 """Put what a command made in its --out: all or none, and over nothing but its earlier output."""
 
+import errno
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from utils.files import move_all
 
 _RECORD = ".{}.json"  # each file that the command wrote, with its digest
 _STAGE = ".{}.partial"
 _LITTER = (".DS_Store", "Thumbs.db")  # what a file browser leaves wherever it looks
 
 
-def require_room(out: Path, command: str) -> None:
-    """Raise unless `out` can be written, and holds nothing that would be lost."""
+def deliver(make: Callable[[Path], Path], out: Path, command: str) -> None:
+    """Give `out` new contents: those of the folder that `make` makes in a scratch folder."""
+    _require_nothing_to_lose(out, command)
+    with stage_in(out, command) as stage:
+        made, name = make(stage), _RECORD.format(command)
+        record = {name: _digest(path) for name, path in _files_in(made, command)}
+        (made / name).write_text(json.dumps(record, indent=0, sort_keys=True), encoding="utf-8")
+        _require_nothing_to_lose(out, command)  # again, in case something was put there meanwhile
+        (old := stage / "replaced").mkdir()
+        # The folder itself stays, since it may be a link, a mount or a shell's working folder.
+        # A record leaves last and comes first, so that it lists whatever a kill may leave there.
+        leaving = sorted({*out.iterdir()} - {stage}, key=lambda path: path.name == name)
+        coming = sorted(made.iterdir(), key=lambda path: path.name != name)
+        move_all([*((p, old / p.name) for p in leaving), *((p, out / p.name) for p in coming)])
+
+
+@contextmanager
+def stage_in(out: Path, command: str) -> Iterator[Path]:
+    """Yield a scratch folder inside `out`. Afterwards remove it, and any folder made in vain."""
+    stage = out / _STAGE.format(command)
+    missing = [path for path in (out, *out.parents) if not path.exists()]
+    try:
+        shutil.rmtree(stage, ignore_errors=True)  # of a run that was killed
+        stage.mkdir(parents=True)
+        yield stage
+    except OSError as error:
+        if error.errno in (None, errno.ENOENT):  # a refusal, or a file that was to be read
+            raise
+        raise OSError(
+            f"The {command} cannot be written in {out} ({error.strerror}): choose another --out."
+        ) from None
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+        with suppress(OSError):
+            for path in missing:
+                path.rmdir()
+
+
+def _require_nothing_to_lose(out: Path, command: str) -> None:
     if out.exists() and not out.is_dir():
         raise FileExistsError(f"{out} is a file: choose a new or empty folder as --out.")
     record = {}
@@ -25,51 +65,6 @@ def require_room(out: Path, command: str) -> None:
                 f"{out} holds {name}, which is not as `course {command}` wrote it: "
                 "move that away, or choose a new or empty folder as --out."
             )
-    with _stage_in(out, command):
-        pass
-
-
-def deliver(made: Path, out: Path, command: str) -> None:
-    """Give `out` the contents of the folder `made`, in place of its own."""
-    record = {name: _digest(path) for name, path in _files_in(made, command)}
-    text = json.dumps(record, indent=0, sort_keys=True)
-    (made / _RECORD.format(command)).write_text(text, encoding="utf-8")
-    require_room(out, command)  # again, in case something was put there meanwhile
-    # The folder itself stays, since it may be a link, a mount or a shell's working folder.
-    with _stage_in(out, command) as stage:
-        new, old = shutil.copytree(made, stage / "new"), stage / "old"
-        old.mkdir()
-        moves = [(path, old / path.name) for path in out.iterdir() if path != stage]
-        moves += [(path, out / path.name) for path in new.iterdir()]
-        try:
-            for source, target in moves:
-                source.rename(target)
-        except BaseException:
-            for source, target in reversed(moves):
-                if not source.exists():
-                    target.rename(source)
-            raise
-
-
-@contextmanager
-def _stage_in(out: Path, command: str) -> Iterator[Path]:
-    """Yield a scratch folder inside `out`. Afterwards remove it, and any folder made in vain."""
-    stage = out / _STAGE.format(command)
-    missing = [path for path in (out, *out.parents) if not path.exists()]
-    try:
-        shutil.rmtree(stage, ignore_errors=True)  # of a run that was killed
-        stage.mkdir(parents=True)
-        yield stage
-    except OSError as error:
-        raise OSError(
-            f"The {command} cannot be written in {out} ({error.strerror or 'a copy failed'}): "
-            "choose another --out."
-        ) from None
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-        with suppress(OSError):
-            for path in missing:
-                path.rmdir()
 
 
 def _files_in(folder: Path, command: str) -> Iterator[tuple[str, Path]]:

@@ -2,13 +2,12 @@
 
 import shlex
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
-from utils.cli.options import File, typed_path
+from utils.cli.options import File, require_extra, typed_path
 
 
 def export(
@@ -69,11 +68,7 @@ def _gguf(source: str | None, out: Path) -> None:
             f"{source} is a file: give a model's folder, or its name on the hub. A checkpoint of "
             "this course is not of Llama's family, and cannot be written as GGUF."
         )
-    if not find_spec("gguf"):
-        raise ValueError(
-            "Writing GGUF needs a library that a learner's install leaves out. With the course's "
-            "environment active, run: pip install gguf"
-        )
+    require_extra("gguf", "gguf")
     from utils.pretrained.gguf_file import export_gguf
 
     vocabulary, file = export_gguf(source, out), shlex.quote(out.as_posix())

@@ -1,7 +1,12 @@
-"""What several commands share: their options, and how an error is put."""
+"""What several commands share: their options, their extras, and how an error is put."""
 
 import errno
+import os
+import shlex
+import subprocess
+import sys
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +28,17 @@ Notebooks = Annotated[
     File(metavar="DIR", help="An instructor's own notebook's folder, or a folder of them."),
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps.")]
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise unless an extra's modules are here, with the line that adds them to this Python."""
+    if not all(map(find_spec, modules)):
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        line = join([sys.executable, "-m", "pip", "install", f"transformer-course[{extra}]"])
+        raise ValueError(
+            f"This needs the `{extra}` extra, which a learner's install leaves out. "
+            f"To add it, run: {line}"
+        )
 
 
 def sentence(error: Exception) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from utils.cli.options import File
+from utils.cli.options import File, require_extra
 
 
 def book(
@@ -15,6 +15,7 @@ def book(
     ] = False,
 ) -> None:
     """Make a static site of the notebooks and the docs, to read in a browser."""
+    require_extra("book", "sphinx", "myst_nb", "sphinx_book_theme", "sphinx-mathjax-offline")
     from utils.classroom.book import make_book
 
     print(make_book(out, solutions=not no_solutions))
@@ -31,6 +32,7 @@ def kit(
     ] = None,
 ) -> None:
     """Make slides, quizzes for Moodle and Canvas, and Colab notebooks (for instructors)."""
+    require_extra("kit", "pptx", "text2qti", "latex2mathml")
     from utils.classroom.kit import make_kit
 
     print(make_kit(out, source))

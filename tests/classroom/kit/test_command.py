@@ -1,5 +1,7 @@
 """`course kit` as a whole, on one notebook."""
 
+import sys
+
 import pytest
 
 from utils.checker.manifest import manifest_of
@@ -62,6 +64,6 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, monkeypatch):
 
 
 def test_without_the_extra_it_says_how_to_get_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(kit, "LIBRARIES", ("not_installed",))
-    with pytest.raises(ValueError, match=r"pip install .transformer-course\[kit\]"):
+    monkeypatch.setitem(sys.modules, "pptx", None)
+    with pytest.raises(ValueError, match=r"pip install .?transformer-course\[kit\]"):
         course_kit("--out", tmp_path / "kit")

@@ -1,39 +1,32 @@
 """`course kit`: slides, quizzes and Colab notebooks. docs/kit.md says what is in them."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 from tqdm import tqdm
 
 from utils.checker.manifest import Manifest, manifests
-from utils.classroom.delivery import deliver, require_room
+from utils.classroom.delivery import deliver
 from utils.classroom.editions import as_bytes
 from utils.classroom.kit.colab import colab_notebook
 from utils.classroom.kit.source import for_pip, own_remote
 from utils.files import course_root
 
-LIBRARIES = ("pptx", "text2qti", "latex2mathml")
-
 
 def make_kit(out: Path, source: str | None = None) -> str:
     """Write the kit in `out`, and return a summary. `out` changes only if all goes well."""
-    if not all(map(find_spec, LIBRARIES)):
-        raise ValueError(
-            "The kit needs libraries that a learner's install leaves out. To add them, run: "
-            f'"{sys.executable}" -m pip install "transformer-course[kit]"'
-        )
     address = own_remote(course_root()) if source is None else for_pip(source)
-    require_room(out, "kit")
     notebooks, left_out = [*manifests().values()], list[str]()
-    with tempfile.TemporaryDirectory(prefix="course-kit-", ignore_cleanup_errors=True) as scratch:
+
+    def make(scratch: Path) -> Path:
         for manifest in tqdm(notebooks, unit="notebook", file=sys.stderr):
             for name, content in _files(manifest, address, left_out):
-                (path := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+                (path := scratch / "kit" / name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-        deliver(Path(scratch), out, "kit")
+        return scratch / "kit"
+
+    deliver(make, out, "kit")
     installs = f"which install {address}"
     if not address:
         installs = (
