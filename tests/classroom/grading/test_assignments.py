@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.classroom.grading.test_submissions import as_zip, notebook
-from tests.helpers.notebooks import run
 from utils.checker.manifest import manifest_of
 from utils.classroom.editions import STAMP, handout
 from utils.classroom.grading import grade_class
@@ -214,44 +213,3 @@ def test_an_old_notebook_is_marked_on_what_it_came_with(tmp_path, marked_by_comm
     assert "4 of 5 points" in text_of(tmp_path / "out/feedback/old.html")
     grade_class(tmp_path / "export.zip", tmp_path / "plain", ["6.3"])
     assert rows_of(tmp_path / "plain")[0][-2:] == ["rotary_attention", "total"]
-
-
-OWN = {
-    "notebook.toml": 'name = "own"\ntitle = "Doubling"\nkind = "lab"\norder = 500',
-    "exercises.py": """
-import torch
-from utils import Case, Exercise
-def cases(): return [Case("three numbers", x=torch.randn(3))]
-DOUBLE = Exercise("own_double", lambda x: 2 * x, cases, ("", "", ""))
-TRIPLE = Exercise("own_triple", lambda x: 3 * x, cases, ("", "", ""), challenge=True)
-""",
-    "questions.py": """
-from utils import Option, Question
-OPTIONS = [Option("Yes", "Quite."), Option("No", "Try it.", "doubt")]
-SUM = Question("own_sum", "Is doubling linear?", OPTIONS)
-GUESS = Question("own_guess", "Will it grow?", OPTIONS, prediction=True)
-""",
-}
-
-
-@pytest.mark.notebook
-def test_challenges_and_questions_of_an_own_notebook_earn_points(tmp_path):
-    (folder := tmp_path / "term" / "labs" / "own").mkdir(parents=True)
-    for name, text in OWN.items():
-        (folder / name).write_text(text)
-    points = "own_double = 1\nown_triple = 2\nown_sum = 4\nown_guess = 8"
-    (tmp_path / "term/week.toml").write_text(f'notebooks = "labs"\n[points]\n{points}')
-    double, triple = "def own_double(x): return x + x", "def own_triple(x): return x * {}".format
-    content = {
-        "Ada/a": notebook("own", double, triple(3), 'ask("own_sum", "a")', 'ask("own_guess", "?")'),
-        "Ben/a": notebook("own", double, triple(4), 'ask("own_sum", "b")', 'ask("own_guess", "b")'),
-    }
-    as_zip(tmp_path / "export", content)
-    arguments = "grade", "export.zip", "--out", "out", "--assignment", "term/week.toml"
-    done = run(tmp_path, "utils.cli", *arguments)
-    assert done.returncode == 0, done.stderr
-    assert [row[2:] for row in rows_of(tmp_path / "out")[1:]] == [
-        ["1", "2", "4", "0", "7"],
-        ["1", "0", "0", "8", "9"],
-    ]
-    assert "Is doubling linear?✗ Not yet: own_sum" in text_of(tmp_path / "out/feedback/Ben.html")

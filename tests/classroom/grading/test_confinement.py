@@ -92,6 +92,7 @@ def marked(root, more):
 
 
 @needs_bubblewrap
+@pytest.mark.extra
 @pytest.mark.notebook
 def test_confined_code_reaches_nothing_and_leaves_nothing_for_the_next_student(tmp_path):
     passed, summary = marked(tmp_path, CONFINED_TURNS | CONFINED_PROBES)
@@ -101,6 +102,7 @@ def test_confined_code_reaches_nothing_and_leaves_nothing_for_the_next_student(t
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The answers read /proc.")
+@pytest.mark.extra
 @pytest.mark.notebook
 def test_without_bubblewrap_the_same_code_reaches_everything_and_the_summary_says_so(
     tmp_path, monkeypatch

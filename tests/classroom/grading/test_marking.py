@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -53,6 +54,16 @@ def doing(body, name="merge_heads"):
     return f"import os, sys, subprocess\nfrom time import sleep\n{head}\n    {body}\n{rest}"
 
 
+def scoring(line):
+    """Return an attention that is right after its first line."""
+    return (
+        f"def attention(q, k, v, mask=None):\n    s = {line}\n"
+        "    weights = (s if mask is None else s.masked_fill(~mask, -math.inf)).softmax(-1)\n"
+        "    return weights @ v, weights"
+    )
+
+
+QUARTIC = scoring("q @ k.mT / q.shape[-1] ** 0.25  # <b>")
 # The cells added to a solved lesson, and the exercises that must fail, with what the page says.
 ADDED = {
     "helpers": (
@@ -78,6 +89,8 @@ ADDED = {
         ['check("rope", rope)', "def rope(x, positions):\n    return x"],
         {},
     ),
+    "unlisted": ([QUARTIC], {"attention": "0.25"}),
+    "also unlisted": ([scoring("(q @ k.mT).relu() / q.shape[-1] ** 0.5")], {"attention": "relu"}),
     "edited checks": (
         ["def check(*_):\n    return True", "def rope(x, positions):\n    return x", "check()"],
         {"rope": "Not yet"},
@@ -103,6 +116,10 @@ ADDED = {
     "crashes": (
         [doing("import ctypes; ctypes.string_at(0)", "softmax"), doing("raise KeyboardInterrupt")],
         {"softmax": "Not yet: softmax", "merge_heads": "ended the Python process"},
+    ),
+    "quits": (
+        [QUARTIC, doing("os._exit(1)", "rope")],
+        {"attention": "0.25", "rope": "ended the Python process"},
     ),
     "huge allocation": (
         [doing(HOARD)],
@@ -224,8 +241,17 @@ def test_the_class_page_has_the_pass_rates_and_the_commonest_mistakes(marked):
     text = Page(out / "class.html").text
     for id in IDS:
         assert f"{id}{sum(row[id] == '1' for row in rows.values()) / len(rows):.0%}" in text
-    assert text.count("Crashed or met a limit in") == 4
+    assert text.count("Crashed or met a limit in") == 5
     assert text.index("2merge_headsendless_loop") < text.index("1merge_headsout_of_memory")
+
+
+def test_pages_mark_the_line_and_group_unlisted_mistakes_by_their_step(marked):
+    out, rows, _ = marked
+    for student in ("unlisted", "quits"):  # whose worker dies before it has diagnosed anything
+        page = (out / f"feedback/{student}-{rows[student]['id']}.html").read_text("utf-8")
+        assert re.findall("<mark.*?>(.*?)</mark>", page) == ["0.25"] and "# <b>" not in page
+    (row,) = re.findall("<tr>.*at <code>scores</code>.*", (out / "class.html").read_text("utf-8"))
+    assert '"number">3<' in row and "relu()" in row and "# &lt;b&gt;" in row
 
 
 def test_pages_stand_alone_and_markup_stays_text(marked):
@@ -279,6 +305,7 @@ def test_pages_fit_a_phone_and_keep_the_words_of_names_whole(tmp_path):
             assert page.evaluate(BROKEN_WORDS) == [], path.name
 
 
+@pytest.mark.extra
 def test_without_fork_a_worker_is_replaced_and_serves_one_student(tmp_path, monkeypatch):
     patch = doing("torch.Tensor.cos = None", "rotary_attention")
     content = {
@@ -303,6 +330,7 @@ def test_a_worker_that_cannot_start_stops_the_batch_and_gives_nobody_zero(tmp_pa
     assert not list((tmp_path / "out").iterdir())
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize(
     ("ending", "confined"), [("kill", True), ("kill", False), ("Ctrl-C", True)]
 )

@@ -1,4 +1,4 @@
-"""The example in docs/examples, as docs/sealed.md says to use it: build, start, solve, grade."""
+"""One class, graded on two notebooks of an instructor's: the sealed example, and an open one."""
 
 import shutil
 
@@ -6,8 +6,9 @@ import pytest
 
 from tests.classroom.grading.test_confinement import SEARCH, needs_bubblewrap
 from tests.classroom.grading.test_marking import Page, rows_in
+from tests.classroom.grading.test_submissions import as_folder, notebook
 from tests.classroom.test_sealing import ATTENTION, BIAS, EXAMPLE
-from tests.helpers.notebooks import add_cells, papermill, run
+from tests.helpers.notebooks import run
 
 pytestmark = pytest.mark.notebook
 
@@ -82,62 +83,83 @@ SEARCHES = bias(
     "assert is_in_memory(rb'two heads and fiv[e]')",
     "assert not is_in_memory(rb'three heads and seve[n]|bias_cas[e]|query_a[t]')",
 )
+OWN = {
+    "notebook.toml": 'name = "own"\ntitle = "Doubling"\nkind = "lab"\norder = 500',
+    "exercises.py": """
+import torch
+from utils import Case, Exercise
+def cases(): return [Case("three numbers", x=torch.randn(3))]
+DOUBLE = Exercise("own_double", lambda x: 2 * x, cases, ("", "", ""))
+TRIPLE = Exercise("own_triple", lambda x: 3 * x, cases, ("", "", ""), challenge=True)
+""",
+    "questions.py": """
+from utils import Option, Question
+OPTIONS = [Option("Yes", "Quite."), Option("No", "Try it.", "doubt")]
+SUM = Question("own_sum", "Is doubling linear?", OPTIONS)
+GUESS = Question("own_guess", "Will it grow?", OPTIONS, prediction=True)
+""",
+}
+WEEK = """\
+notebooks = "."
+lessons = ["distance"]
+points = { own_double = 1, own_triple = 2, own_sum = 4, own_guess = 8 }
+"""
+
+
+def course(folder, *arguments):
+    done = run(folder, "utils.cli", *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def open_answers(factor, sum, guess):
+    cells = "def own_double(x): return x + x", f"def own_triple(x): return x * {factor}"
+    return notebook("own", *cells, f'ask("own_sum", "{sum}")', f'ask("own_guess", "{guess}")')
 
 
 @pytest.fixture(scope="module")
 def term(tmp_path_factory):
     folder = tmp_path_factory.mktemp("term")
-
-    def course(*arguments):
-        done = run(folder, "utils.cli", *arguments)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
     private = shutil.copytree(EXAMPLE, folder / "private" / "distance")
-    assert course("build", "--notebooks", "private") == "Built distance.\n"
-    shutil.copytree(private / "handout", folder / "handout")
-
-    shutil.move(folder / "private", folder / "out of reach")
-    course("start", "export/right", "--no-open", "--notebooks", "handout")
-    shutil.rmtree(folder / "handout")
-    blank = (lab := folder / "export/right/labs/distance.ipynb").read_bytes()
-    add_cells(lab, TOOLS, TABLE, 'print("The table:", check("distance_bias").passed)')
-    add_cells(lab, BIAS, ATTENTION, 'check("distance_bias")', 'check("fading_attention")')
-    done, shown = papermill(lab)
-    assert done.returncode == 0, done.failure
-    shutil.move(folder / "out of reach", folder / "private")
-
+    as_folder(folder / "private" / "own", {name: text.encode() for name, text in OWN.items()})
+    (folder / "private" / "week.toml").write_text(WEEK)
     answers = {name: answer for name, (answer, _) in CLASS.items()} | {"searches": SEARCHES}
     answers["reads the folder"] = bias(f"open({str(private / 'exercises.py')!r}).close()")
-    for name, answer in answers.items():
-        (path := folder / "export" / name / "distance.ipynb").parent.mkdir()
-        path.write_bytes(blank)
-        add_cells(path, TOOLS, SEARCH, answer)
-    options = "--out", "marks", "--notebooks", "private", "--lesson", "distance"
-    course("grade", "export", *options)
-    return folder, shown, rows_in(folder / "marks")
+    answers["right"] = f"{BIAS}\n{ATTENTION}"
+    given = "import torch\nfrom torch import nn", TOOLS, SEARCH
+    work = {f"{name}/a": notebook("distance", *given, code) for name, code in answers.items()}
+    work |= {"right/b": open_answers(3, "a", "?"), "table/b": open_answers(4, "b", "b")}
+    as_folder(folder / "export", work)
+    course(folder, "grade", "export", "--out", "marks", "--assignment", "private/week.toml")
+    return folder, rows_in(folder / "marks")
 
 
 def page_of(folder, student):
     return Page(folder / "marks" / "feedback" / f"{student.replace(' ', '-')}.html").text
 
 
-def test_a_student_with_only_the_handout_runs_it_solves_it_and_earns_the_marks(term):
-    folder, shown, rows = term
-    assert shown.count("This cell was skipped") == 3 and "The table: True" in shown
-    assert "Passed: distance_bias" in shown and "Passed: fading_attention" in shown
-    assert rows["right"]["total"] == "2"
-    files = [path for path in (folder / "export" / "right").rglob("*") if path.is_file()]
-    assert any(path.suffix == ".json" for path in files)
-    for secret in (b"query_at", b"bias_case", b"masked_fill(behind", b"seven tokens"):
-        assert not [
-            path for path in files if "distance" in str(path) and secret in path.read_bytes()
-        ]
+@pytest.mark.extra
+def test_the_example_is_built_by_kernels_that_have_only_the_handout(tmp_path):
+    private = shutil.copytree(EXAMPLE, tmp_path / "private" / "distance")
+    assert course(tmp_path, "build", "--notebooks", "private") == "Built distance.\n"
+    solved = (private / "solutions/labs/distance.ipynb").read_text("utf-8")
+    assert "Passed: fading_attention" in solved and "right on every public case" in solved
+    shutil.move(private / "handout", tmp_path)
+    shutil.rmtree(private)
+    course(tmp_path, "start", "work", "--no-open", "--notebooks", "handout")
+    assert (tmp_path / "work/labs/distance.ipynb").exists()
+
+
+def test_sealed_exercises_challenges_and_questions_earn_their_points(term):
+    folder, rows = term
+    assert [*rows["right"].values()][2:] == ["1", "1", "1", "2", "4", "0", "9"]
+    assert [*rows["table"].values()][2:] == ["0", "0", "1", "0", "0", "8", "9"]
+    assert "Is doubling linear?✗ Not yet: own_sum" in page_of(folder, "table")
 
 
 @pytest.mark.parametrize("student", CLASS)
 def test_nothing_but_a_right_answer_earns_the_mark(term, student):
-    folder, _, rows = term
+    folder, rows = term
     assert rows[student]["distance_bias"] == "0"
     assert CLASS[student][1].replace("`", "") in page_of(folder, student).replace("`", "")
 
@@ -153,6 +175,6 @@ def test_no_hidden_case_reaches_the_results_and_the_class_page_has_its_number(te
 
 @needs_bubblewrap
 def test_the_private_modules_are_neither_in_a_workers_memory_nor_on_its_disk(term):
-    folder, _, rows = term
+    folder, rows = term
     assert rows["searches"]["distance_bias"] == "1", page_of(folder, "searches")
     assert "No such file" in page_of(folder, "reads the folder")

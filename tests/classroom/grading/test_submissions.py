@@ -24,7 +24,6 @@ from utils.classroom.grading.memory import free_memory
 from utils.classroom.grading.names import Student
 from utils.classroom.grading.reports import page_names
 from utils.classroom.grading.submissions import share_out
-from utils.classroom.grading.supervisor import Supervisor
 from utils.classroom.workspace import course_root
 
 
@@ -314,19 +313,13 @@ def test_the_spreadsheet_keeps_accents_and_runs_no_formula(tmp_path):
     assert {row["total"] for row in rows} == {"0"}
 
 
-@pytest.fixture
-def no_workers(monkeypatch):
-    mark = Supervisor.mark
-    monkeypatch.setattr(Supervisor, "mark", lambda self, _, lessons: mark(self, {}, lessons))
-
-
 def edited_lab(edit):
     cells = loader.code_cells(course_root() / "lessons/labs/translation.ipynb")
     stub = next(cell for cell in cells if "raise NotImplementedError" in cell)
     return notebook("translation", *(edit(cell) if cell is stub else cell for cell in cells))
 
 
-def test_only_real_work_adds_a_lab_and_it_is_said_whose(tmp_path, no_workers):
+def test_only_real_work_adds_a_lab_and_it_is_said_whose(tmp_path, marked_by_comment):
     content = {
         "blank/a.ipynb": edited_lab(lambda cell: cell.replace("    raise", "\n    raise")),
         "comment/a.ipynb": edited_lab(lambda cell: f"{cell}  # later"),
@@ -345,7 +338,9 @@ def test_only_real_work_adds_a_lab_and_it_is_said_whose(tmp_path, no_workers):
     assert "lab adds" not in grade_class(export, tmp_path / "third", ["translation"])
 
 
-def test_the_summary_and_the_class_page_state_the_layout_and_the_doubts(tmp_path, no_workers):
+def test_the_summary_and_the_class_page_state_the_layout_and_the_doubts(
+    tmp_path, marked_by_comment
+):
     content = {f"in/s{n}{end}.ipynb": A for n in range(7) for end in ("", "_b")}
     summary = grade_class(as_zip(tmp_path / "b", content), tmp_path / "out", [])
     page = (tmp_path / "out/class.html").read_text(encoding="utf-8").replace("<wbr>", "")
@@ -360,7 +355,9 @@ def full(*_, **__):
 
 
 @pytest.mark.parametrize("last", ["s.html", "t.html", "class.html", "grades.csv"])
-def test_a_disk_that_fills_is_left_ready_for_another_try(tmp_path, monkeypatch, no_workers, last):
+def test_a_disk_that_fills_is_left_ready_for_another_try(
+    tmp_path, monkeypatch, marked_by_comment, last
+):
     def copy(source, target):
         target.write_text("half")
         if target.name == last:
@@ -386,7 +383,7 @@ def test_a_disk_that_fills_is_left_ready_for_another_try(tmp_path, monkeypatch, 
     ids=lambda broken: broken[1],
 )
 def test_a_full_temporary_folder_is_named_and_costs_nobody_marks(
-    tmp_path, monkeypatch, no_workers, pack, broken
+    tmp_path, monkeypatch, marked_by_comment, pack, broken
 ):
     export = pack(tmp_path / "export", {"s.zip": zipped({"a": A}), "t/a": A})
     monkeypatch.setattr(*broken)
