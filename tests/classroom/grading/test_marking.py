@@ -327,7 +327,7 @@ def test_a_worker_that_cannot_start_stops_the_batch_and_gives_nobody_zero(tmp_pa
     export = as_zip(tmp_path / "export", {"a/a.ipynb": FIXTURE.read_bytes()})
     with pytest.raises(OSError, match="could not start .*no course here"):
         grade_class(export, tmp_path / "out", [])
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.extra

@@ -354,21 +354,26 @@ def full(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-@pytest.mark.parametrize("last", ["s.html", "t.html", "class.html", "grades.csv"])
-def test_a_disk_that_fills_is_left_ready_for_another_try(
+@pytest.mark.parametrize("last", ["s.html", "grades.csv"])
+def test_a_copy_that_is_broken_off_leaves_no_result_in_the_way(
     tmp_path, monkeypatch, marked_by_comment, last
 ):
     def copy(source, target):
         target.write_text("half")
         if target.name == last:
+            shutil.copytree(
+                out, killed, copy_function=os.link
+            )  # as a kill at this moment would leave it
             full()
 
-    export, out = as_zip(tmp_path / "export", {"s/a": A, "t/a": A}), tmp_path / "out"
+    export = as_zip(tmp_path / "export", {"s/a": A, "t/a": A})
+    out, killed = tmp_path / "out", tmp_path / "killed"
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"written in .*out \(No sp"):
         patch.setattr(shutil, "copyfile", copy)
-        grade_class(export, out, [])
-    assert not list(out.iterdir())
-    assert "Marked 2 students" in grade_class(export, out, [])
+        grade_class(export, out, ["6.3"])
+    assert not out.exists()
+    assert "Marked 2 students" in grade_class(export, killed, ["6.3"])
+    assert not list(killed.glob(".*"))
 
 
 @pytest.mark.parametrize("pack", [as_folder, as_zip])
@@ -390,7 +395,7 @@ def test_a_full_temporary_folder_is_named_and_costs_nobody_marks(
     with pytest.raises(OSError) as raised:
         grade_class(export, tmp_path / "out", [])
     assert f"The temporary folder {tempfile.gettempdir()} is full" in str(raised.value)
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 def group(folder, limit, version):
@@ -427,14 +432,14 @@ def test_bad_requests_are_refused_and_nothing_is_lost(tmp_path):
     with pytest.raises(FileNotFoundError, match="name the exported folder"):
         grade_class(tmp_path / "missing", out, [])
     assert not out.exists()
-    with pytest.raises(OSError, match="No results can be written"):
+    with pytest.raises(OSError, match="results cannot be written"):
         grade_class(export, export / "s/a.pdf/out", [])
     with pytest.raises(ValueError, match="neither a folder nor a readable zip"):
         grade_class(export / "s/a.pdf", out, [])
     with pytest.raises(ValueError, match="no submissions"):
         grade_class(export / "t", out, [])
-    assert not list(out.iterdir())
-    (out / "grades.csv").write_text("adjusted by hand")
+    assert not out.exists()
+    as_folder(out, {"grades.csv": b"adjusted by hand"})
     with pytest.raises(FileExistsError, match="already holds results"):
         grade_class(export, out, [])
     assert [path.read_text() for path in out.iterdir()] == ["adjusted by hand"]

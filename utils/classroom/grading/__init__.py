@@ -1,8 +1,6 @@
 """`course grade`: mark a class's notebooks with the checks that learners see."""
 
-import errno
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
@@ -34,7 +32,6 @@ from utils.classroom.grading.supervisor import Limits, Supervisor
 from utils.classroom.wording import count, listed
 
 MAX_WORKERS = 8
-_SPARE_BYTES = 5_000_000  # in the temporary folder: several times what the workers' logs take
 _DOUBTS_SHOWN = 5
 
 
@@ -72,10 +69,8 @@ def grade_class(
         names = listed([student.name for student in reading.students])
         notes = [f"{reading.layout}: {names}.", *(_lab_note(*pair) for pair in labs.items())]
         students, strays = share_out(reading, assignment.lessons)
-        terms, checks = (
-            _terms(assignment, students, book),
-            _unseen_lateness(assignment, students, book),
-        )
+        terms = _terms(assignment, students, book)
+        checks = _unseen_lateness(assignment, students, book)
         rows = _mark(students, assignment, terms, work, limits)
         notes.append(confinement_note())
         write_grades(work / results.GRADES, rows, assignment)
@@ -157,6 +152,7 @@ def _mark(
     limits: Limits,
 ) -> list[Row]:
     """Mark a student on each core, and write each page as soon as its marks are in."""
+    results.require_spare_room(work)
     (feedback := work / results.FEEDBACK).mkdir()
     lessons = assignment.lessons
     stop, waiting = threading.Event(), SimpleQueue[int]()
@@ -171,9 +167,7 @@ def _mark(
             for index in iter(waiting.get, -1):
                 student = students[index]
                 marks = supervisor.mark(student.notebooks, lessons)
-                # A worker with no room for its log looks like an answer that crashed.
-                if shutil.disk_usage(work).free < _SPARE_BYTES:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                results.require_spare_room(work)
                 verdicts = marks.verdicts | marks.challenges | marks.replies
                 passed = {id for id, verdict in verdicts.items() if verdict.passed}
                 result = score(assignment, student, terms.get(student.student, Terms()), passed)
