@@ -1,31 +1,26 @@
 """`torchrun ... -m utils train`: several processes do what one does, and stop together."""
 
 import os
-import re
 import signal
-import subprocess
-import sys
 import time
 from functools import partial
 
 import psutil
 import pytest
 import torch
-import typer
-from torch.distributed.run import parse_args
 
 from tests.helpers import teams
 from tests.helpers.reference import assert_close
 from tests.helpers.teams import after_updates, run_team, torchruns
-from utils import cli
 from utils.checkpoints import read_checkpoint
 from utils.data.practice import PRACTICE_TEXT
 from utils.data.text import read_text
-from utils.training import team
 from utils.training.recipes import RECIPES
-from utils.training.shares import Share
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="These tests fork, and send signals.")
+pytestmark = [
+    pytest.mark.extra,  # they start over a hundred processes
+    pytest.mark.skipif(os.name == "nt", reason="These tests fork, and send signals."),
+]
 
 TEXT = read_text(PRACTICE_TEXT)[:4000]
 TRAIN = "train --preset sprint --text text --out m"
@@ -201,43 +196,9 @@ def test_processes_that_cannot_connect_say_what_to_check(a, b):
         assert ending.status == 1 and "set GLOO_SOCKET_IFNAME" in last_line(ending)
 
 
-@pytest.mark.parametrize(
-    ("name", "processes", "outcome"),
-    [
-        ("cuda", 2, "^cuda:1$"),
-        ("cuda:1", 1, "^cuda:1$"),
-        ("cuda", 3, "no GPU for each"),
-        ("cuda:1", 2, "no GPU for each"),
-        ("mps", 1, "add --device cpu"),
-    ],
-)
-def test_each_process_needs_a_gpu_of_its_own(monkeypatch, name, processes, outcome):
-    said = []
-    monkeypatch.setattr(team, "pick_device", torch.device)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda index: said.append(f"cuda:{index}"))
-    try:
-        last = team.Team(Share(3, 4), Share(processes - 1, processes))
-        assert [str(last.pick_device(name))] == said
-    except ValueError as error:
-        said.append(str(error))
-    assert len(said) == 1 and re.search(outcome, said[0])
-
-
 def test_only_train_runs_on_several_processes(a):
     for ending in run_team([a, a], "finetune --model x --data text --out tuned"):
         assert ending.status == 1 and "leave torchrun out" in last_line(ending)
-
-
-def test_torchrun_leaves_each_of_our_options_alone():
-    # It refuses any, even after `-m utils`, that begins two options of its own.
-    options = [o for p in typer.main.get_command(cli.app).commands["train"].params for o in p.opts]
-    assert parse_args(["-m", "utils", "train", *options]).training_script_args[1:] == options
-
-
-def test_the_package_is_the_command():
-    command = [sys.executable, "-m", "utils", "generate", "--help"]
-    assert "Continue a prompt" in subprocess.run(command, capture_output=True, text=True).stdout
 
 
 def wait_for_a_checkpoint(folder, launchers):

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import typer
+from torch.distributed.run import parse_args
 
 from tests.helpers.reference import assert_close, tiny
 from utils import cli
@@ -331,3 +332,14 @@ def test_without_a_seed_each_text_is_new(course):
 def test_the_shipped_model_writes_with_no_data(course):
     result = course("generate --prompt ROMEO: --tokens 40 --temperature 0")
     assert result.out.startswith("ROMEO:\n") and len(result.out.split()) > 5
+
+
+def test_torchrun_leaves_each_of_our_options_alone():
+    # It refuses any, even after `-m utils`, that begins two options of its own.
+    options = [o for p in typer.main.get_command(cli.app).commands["train"].params for o in p.opts]
+    assert parse_args(["-m", "utils", "train", *options]).training_script_args[1:] == options
+
+
+def test_the_package_is_the_command():
+    command = [sys.executable, "-m", "utils", "generate", "--help"]
+    assert "Continue a prompt" in subprocess.run(command, capture_output=True, text=True).stdout

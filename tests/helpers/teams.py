@@ -5,6 +5,7 @@ A twist is a function of a `MonkeyPatch`, which a process calls before it runs i
 """
 
 import errno
+import gc
 import itertools
 import math
 import multiprocessing
@@ -85,6 +86,7 @@ def _forked(folders, programs):
 
 
 def _run_in(folder, log, program):
+    gc.freeze()  # or a collection would have every page of the libraries copied
     os.chdir(folder)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,5 +1,6 @@
 """However a batch is shared, its shares add up to the step that one process takes."""
 
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -13,6 +14,7 @@ from tests.helpers.reference import assert_close
 from utils.course.stock import randomise
 from utils.data.practice import PRACTICE_TEXT
 from utils.data.text import read_text
+from utils.training import team
 from utils.training.recipes import RECIPES
 from utils.training.shares import Share
 from utils.translation.job import translation_job
@@ -65,3 +67,26 @@ def test_no_process_reads_more_than_its_share_of_the_rows(rows, size):
         Share(rank, size).loss(torch.nn.Identity(), lambda x: read.append(x) or 0, range(rows))
     assert {row for part in read for row in part} == set(range(rows))
     assert max(map(len, read)) == -(-rows // size)
+
+
+@pytest.mark.parametrize(
+    ("name", "processes", "outcome"),
+    [
+        ("cuda", 2, "^cuda:1$"),
+        ("cuda:1", 1, "^cuda:1$"),
+        ("cuda", 3, "no GPU for each"),
+        ("cuda:1", 2, "no GPU for each"),
+        ("mps", 1, "add --device cpu"),
+    ],
+)
+def test_each_process_needs_a_gpu_of_its_own(monkeypatch, name, processes, outcome):
+    said = []
+    monkeypatch.setattr(team, "pick_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: said.append(f"cuda:{index}"))
+    try:
+        last = team.Team(Share(3, 4), Share(processes - 1, processes))
+        assert [str(last.pick_device(name))] == said
+    except ValueError as error:
+        said.append(str(error))
+    assert len(said) == 1 and re.search(outcome, said[0])

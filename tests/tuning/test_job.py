@@ -105,6 +105,14 @@ def test_a_model_keeps_its_own_format_and_a_run_may_go_by_the_clock(tune, bases)
     assert found["step"] == 1 and found["after"]["loss"] != pytest.approx(found["before"]["loss"])
 
 
+@pytest.fixture(scope="module")
+def unbroken(bases, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    data = write_lines(folder / "data.jsonl", RECORDS)
+    job.finetune(str(bases / "llama"), data, folder / "out", steps=4, seed=3)
+    return folder / "out"
+
+
 class Killed(BaseException):
     """Nothing catches it, so nothing is saved on the way out."""
 
@@ -148,7 +156,7 @@ def on_call(patch, owner, name, nth, action):
     ids=lambda value: getattr(value, "__name__", str(value))[:16],
 )
 def test_a_stopped_run_resumes_to_what_an_unbroken_one_reaches(
-    tune, monkeypatch, owner, name, nth, action, message
+    tune, unbroken, monkeypatch, owner, name, nth, action, message
 ):
     monkeypatch.setattr(trainer, "SAVE_EVERY", 0)
     with monkeypatch.context() as patch:
@@ -163,10 +171,10 @@ def test_a_stopped_run_resumes_to_what_an_unbroken_one_reaches(
             Path("out/model.safetensors").write_text("with no config.json beside it")
     assert "holds an unfinished run: add --resume" in tune("--steps", 4)[0]
     Path("out/notes.txt").write_text("mine")
-    assert tune("--resume")[0] == tune("--steps", 4, "--seed", 3, out="unbroken")[0] == 0
-    assert record("out") | {"elapsed": 0} == record("unbroken") | {"elapsed": 0}
+    assert tune("--resume")[0] == 0
+    assert record("out") | {"elapsed": 0} == record(unbroken) | {"elapsed": 0}
     same = {runs.RECORD: None, "notes.txt": b"mine"}
-    assert contents("out") | {runs.RECORD: None} == contents("unbroken") | same
+    assert contents("out") | {runs.RECORD: None} == contents(unbroken) | same
     assert not list(Path("out").glob(".*"))
 
 
