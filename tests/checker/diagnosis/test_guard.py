@@ -26,6 +26,7 @@ def run(code):
         "while True:\n try: pass\n except BaseException: pass",
         "rows = [0]\nfor row in rows: rows.append(row)",
         "rows = [0]\nfor _ in range(99): rows.extend(rows)",
+        "row = (0,) * 9\nfor _ in range(9): row = (row,) * 9\nreturn len(row)",
         "text = 'a'\nfor _ in range(99): text += text",
         "n = 3\nfor _ in range(99): n *= n",
         "n = 10_000\nreturn n ** n ** n",

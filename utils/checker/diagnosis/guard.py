@@ -149,7 +149,7 @@ class Guard(TorchFunctionMode):
         self._spend(0.4)
         # Whatever doubles in each round is caught here, while it is still small.
         for value in sys._getframe(depth).f_locals.values():
-            if isinstance(value, list | str | bytes | tuple) and len(value) > _MOST_ITEMS:
+            if isinstance(value, list | str | bytes | tuple) and _length(value) > _MOST_ITEMS:
                 raise Overrun
             if isinstance(value, np.ndarray) and value.size > _MOST_ITEMS:
                 raise Overrun
@@ -219,6 +219,19 @@ class GuardedNumPy:
             return GuardedNumPy(self._guard, found)
         is_function = callable(found) and not isinstance(found, type | np.ufunc)
         return self._guard.sized(found) if is_function else found
+
+
+def _length(items: Any) -> float:
+    """Guess how many items there are at all depths, by the last at each.
+
+    A tuple of copies of itself takes no memory, but nothing can interrupt hashing or comparing it.
+    """
+    length = len(items)
+    for _ in range(4 * _DEEPEST):
+        if not (items and isinstance(items := items[-1], (list, tuple))):
+            return length
+        length *= max(len(items), 1)
+    return math.inf
 
 
 def _foreseen_size(name: str, arguments: list[Any]) -> float:
