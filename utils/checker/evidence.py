@@ -58,7 +58,11 @@ def describe(value: Any) -> str:
             f", shape {tuple(value.shape)}" if value.ndim > 1 else ""
         )
     if isinstance(value, tuple | list) and tensors_in(value):
-        return "(" + "; ".join(map(describe, value[:4])) + ")"
+        spelt = "(" + "; ".join(map(describe, value[:4])) + ")"
+        is_nested = any(isinstance(item, tuple | list) for item in value)
+        return f"a list of {len(value)}" if is_nested and len(spelt) > 200 else spelt
+    if type(value) is list and len(value) <= 16 and set(map(type, value)) == {float}:
+        return _numbers(value)
     if type(value) is dict and len(value) <= 16:  # reprlib would sort it, and order can matter
         return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
     if isinstance(value, nn.Module):

@@ -317,6 +317,13 @@ wrong("tuning_run", "rate_constant")(lambda *given: tune_with_a_scheduler(*given
 wrong("tuning_run", "gradients_pile_up")(lambda *given: tune_with_a_scheduler(*given, clear=False))
 wrong("tuning_run", "not_a_generator")(lambda *given: list(tune_with_a_scheduler(*given)))
 
+
+@wrong("tuning_run", "optimizer_forgets")
+def tune_with_a_new_optimizer(model, batches, peak):
+    for left, batch in zip(range(len(batches), 0, -1), batches, strict=True):
+        yield from tune_with_a_scheduler(model, [batch], peak * left / len(batches))
+
+
 # A vector for each text
 
 

@@ -219,6 +219,12 @@ TUNING_RUN = Exercise(
             "first did. Where does the optimizer read its rate from?",
             Edit(" * (1 - step / len(batches))", ""),
         ),
+        Mistake(
+            "optimizer_forgets",
+            "Your first step is right, and each later one is taken as if it were the first. Adam "
+            "keeps running averages of the gradients: how many optimizers do you make?",
+            Edit("optimizer.zero_grad()", "optimizer.zero_grad(); optimizer.state.clear()"),
+        ),
     ],
 )
 

@@ -189,6 +189,7 @@ LOOK_UP = Exercise(
         Case("a repeat of the opening", text=[1, 2, 3, 4, 5, 6, 1, 2, 3], count=2),
         Case("less to copy than is asked for", text=[9, 1, 2, 3, 4, 1, 2, 3], count=8),
         Case("two earlier copies", text=[1, 2, 3, 4, 1, 2, 3, 5, 6, 1, 2, 3], count=3),
+        Case("the same tokens in another order", text=[5, 2, 8, 6, 8, 2, 5, 1, 5, 2, 8], count=2),
     ],
     hints=(
         "Print `start` just before the function returns. Which copy has it found?",
