@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sphinx.errors import ExtensionError
 
 from utils import cli
 from utils.classroom import book
@@ -98,6 +99,15 @@ def test_a_full_disk_is_blamed_on_the_folder_and_a_missing_source_is_not(out, co
     with pytest.raises(OSError, match="the cause") as raised:
         deliver(failing, out, "book")
     assert ("another --out" in str(raised.value)) == (code == errno.ENOSPC) and held(out) == before
+
+
+def test_a_disk_that_fills_under_one_of_sphinxs_extensions_is_told_plainly(tmp_path, monkeypatch):
+    def build(*_):
+        raise ExtensionError("A handler failed") from OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(site, "Sphinx", build)
+    with pytest.raises(OSError, match="book cannot be written .*No space left"):
+        deliver(lambda scratch: site.render({}, scratch), tmp_path, "book")
 
 
 def test_an_interrupted_build_leaves_no_folder(tmp_path, monkeypatch):

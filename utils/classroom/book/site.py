@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sphinx.application import Sphinx
+from sphinx.errors import SphinxError
 from sphinx.util.console import strip_escape_sequences
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
@@ -65,8 +66,13 @@ def render(sources: Sources, scratch: Path) -> Path:
         "html_extra_path": [str(source / COPIED)],
     }
     warnings = io.StringIO()
-    with patch_docutils(), docutils_namespace():
-        Sphinx(source, None, site, scratch / "trees", "html", settings, None, warnings).build()
+    try:
+        with patch_docutils(), docutils_namespace():
+            Sphinx(source, None, site, scratch / "trees", "html", settings, None, warnings).build()
+    except SphinxError as error:
+        if isinstance(error.__cause__, OSError):  # a full disk, which an extension has met
+            raise error.__cause__ from None
+        raise
     if said := strip_escape_sequences(warnings.getvalue()).strip():
         said = said.replace(str(source / "_")[:-1], "")
         raise ValueError(f"No book was written. Mend these in the notebooks or the docs:\n{said}")
