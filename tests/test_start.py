@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 import typer
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from utils.classroom.workspace import make_workspace
 from utils.cli import app
@@ -459,6 +460,30 @@ def test_every_dependency_is_pinned_within_its_range():
     assert last == "-e ."
     assert pins.keys() == ranges.keys()
     assert [name for name, version in pins.items() if version not in ranges[name]] == []
+
+
+def brought_by(requirements):
+    """Return the name of each distribution that installing these would bring."""
+    found, waiting = set(), [*map(Requirement, requirements)]
+    for requirement in waiting:
+        if (name := canonicalize_name(requirement.name)) not in found:
+            found.add(name)
+            needs = map(Requirement, importlib.metadata.requires(name) or [])
+            waiting += [r for r in needs if not r.marker or r.marker.evaluate({"extra": ""})]
+    return found
+
+
+def test_the_package_imports_only_what_it_declares():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    brought = {name: brought_by(project["dependencies"] + extras[name]) for name in extras}
+    brought[None] = brought_by(project["dependencies"])
+    providers = importlib.metadata.packages_distributions()
+    for path in ROOT.glob("utils/**/*.py"):
+        extra = next((e for e in extras if e in (path.parent.name, path.stem.split("_")[0])), None)
+        imported = set(re.findall(r"^ *(?:from|import) (\w+)", path.read_text("utf-8"), re.M))
+        for module in imported & providers.keys() - {"utils", "google", *sys.stdlib_module_names}:
+            assert brought[extra] & {*map(canonicalize_name, providers[module])}, (path, module)
 
 
 @pytest.mark.parametrize(("name", "in_conda"), [("torch", "pytorch"), ("jupyterlab", "jupyterlab")])
