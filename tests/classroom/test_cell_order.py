@@ -85,18 +85,24 @@ def test_the_learners_own_copy_is_asked_before_the_one_handed_out(tmp_path):
 
 
 @pytest.mark.notebook
-@pytest.mark.parametrize("in_jupyterlab", [True, False])
-def test_a_late_cell_in_a_fresh_kernel_leads_to_the_cells_that_it_needs(tmp_path, in_jupyterlab):
-    late = 'check("softmax", softmax)'
-    cells = map(new_code_cell, [late, code_cells(LESSON)[0], late])
-    variables = {"PYTHONSTARTUP": STARTUP, "JPY_SESSION_NAME": str(LESSON)} if in_jupyterlab else {}
-    client = NotebookClient(new_notebook(cells=list(cells)), timeout=600, allow_errors=True)
-    before, _, after = (
-        [output.data["text/plain"] for output in cell.outputs if output.output_type != "error"]
-        for cell in client.execute(cwd=tmp_path, env=os.environ | variables).cells
+def test_a_late_cell_in_a_fresh_kernel_leads_to_the_cells_that_it_needs(tmp_path):
+    late, opening = 'check("softmax", softmax)', code_cells(LESSON)[0]
+    # Afterwards the kernel is like one that `course start` did not set up.
+    forget = (
+        "from utils.classroom import cell_order\n"
+        "get_ipython().events.unregister('post_run_cell', cell_order._after_cell)\n"
+        "get_ipython().extension_manager.loaded.remove(cell_order.__name__)\n"
+        "del __session__\n%reset -f"
     )
-    assert ["`from utils import" in card for card in before] == [True] * in_jupyterlab
-    assert ["`def softmax(" in card for card in after] == [True]
+    cells = [*map(new_code_cell, [late, opening, late, forget, late, opening, late])]
+    variables = {"PYTHONSTARTUP": STARTUP, "JPY_SESSION_NAME": str(LESSON)}
+    client = NotebookClient(new_notebook(cells=cells), timeout=600, allow_errors=True)
+    before, after, elsewhere_before, elsewhere_after = (
+        [output.data["text/plain"] for output in cell.outputs if output.output_type != "error"]
+        for cell in client.execute(cwd=tmp_path, env=os.environ | variables).cells[::2]
+    )
+    assert ["`from utils import" in card for card in before] == [True] and not elsewhere_before
+    assert ["`def softmax(" in card for card in after + elsewhere_after] == [True, True]
 
 
 def test_a_notebook_that_is_no_lesson_and_a_plain_python_are_left_alone(tmp_path):

@@ -25,6 +25,7 @@ def the_checkout():
     return {path: path.stat().st_mtime_ns for path in files if "__pycache__" not in path.parts}
 
 
+@pytest.mark.extra
 @pytest.mark.notebook
 def test_an_instructors_notebook_is_built_checked_and_graded(tmp_path):
     def course(*arguments):

@@ -34,7 +34,9 @@ def softmax(x, dim=-1):  # à moi
 
 
 @pytest.fixture
-def workspace(tmp_path):
+def workspace(tmp_path, monkeypatch):
+    few = [*map(manifest_of, ["6.1", "6.2", "6.3", "vision"])]  # which are quicker to report on
+    monkeypatch.setattr("utils.checker.manifest._known", few)
     make_workspace(folder := tmp_path / "mes leçons", solutions=False)
     return folder
 
@@ -148,7 +150,7 @@ def test_a_notebook_that_cannot_be_added_hides_none_that_was_updated(workspace, 
     (workspace / "labs").write_text("a file of mine")
     outcome = update_workspace(workspace)
     assert is_updated(old) and old.name in str(outcome) and BACKUPS in str(outcome)
-    assert "labs/translation.ipynb is not added" in outcome.failures[0]
+    assert "labs/vision.ipynb is not added" in outcome.failures[0]
 
 
 def test_a_notebook_over_the_limit_is_not_read(workspace, old):

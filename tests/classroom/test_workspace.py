@@ -16,11 +16,11 @@ from typer.testing import CliRunner
 from tests.helpers.notebooks import add_cells, lesson_in, solved_workspace
 from utils import hint
 from utils.checker.catalogue import all_exercises
+from utils.checker.manifest import manifest_of
 from utils.classroom.progress import report
 from utils.classroom.workspace import course_root, find_workspace, make_workspace
 from utils.cli import app
 
-TOTAL = sum(not exercise.challenge for exercise in all_exercises())
 SOLUTION = re.compile(r"\bsolutions?\b|\bsolved (notebook|cop)", re.I)
 
 
@@ -28,6 +28,16 @@ SOLUTION = re.compile(r"\bsolutions?\b|\bsolved (notebook|cop)", re.I)
 def outside_jupyterlab(monkeypatch):
     for name in ("COURSE_WORKSPACE", "JUPYTER_SERVER_ROOT"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def few_lessons(monkeypatch):
+    """A report on the whole course takes seconds."""
+    monkeypatch.setattr("utils.checker.manifest._known", [*map(manifest_of, ["6.1", "6.2", "6.3"])])
+
+
+def total():
+    return sum(not exercise.challenge for exercise in all_exercises())
 
 
 def course(*arguments):
@@ -138,10 +148,13 @@ def test_a_graded_workspace_with_one_lesson_left_is_still_found(tmp_path, monkey
     assert find_workspace() == tmp_path
 
 
-def test_progress_among_the_solutions_reports_the_learners_own_work(tmp_path, monkeypatch):
+def test_progress_among_the_solutions_reports_the_learners_own_stubs(tmp_path, monkeypatch):
     make_workspace(tmp_path)
     monkeypatch.chdir(tmp_path / "solutions")
-    assert f"\n0 of {TOTAL} exercises done" in course("progress")
+    text = course("progress")
+    assert len(re.findall(r"^  \w+ +not started$", text, re.M)) == total()
+    assert len(re.findall(r"^  Challenge, \w+: not started$", text, re.M)) == 6
+    assert text.endswith("Next: write encode in 6.1_architecture.ipynb, and save it.\n")
 
 
 def test_a_folder_of_stray_downloads_is_no_workspace(tmp_path, monkeypatch):
@@ -228,20 +241,12 @@ def test_a_workspace_with_solutions_cannot_pass_for_a_graded_one(tmp_path, left)
     assert contents(tmp_path) == before
 
 
-def test_every_stub_is_not_started(tmp_path):
-    make_workspace(tmp_path)
-    text = report(tmp_path)
-    assert len(re.findall(r"^  \w+ +not started$", text, re.M)) == TOTAL
-    assert len(re.findall(r"^  Challenge, \w+: not started$", text, re.M)) == 6
-    assert text.endswith("Next: write encode in 6.1_architecture.ipynb, and save it.")
-
-
 def test_progress_names_the_one_wrong_answer_and_what_to_do(tmp_path):
     wrong = "def split_heads(x, n):\n    return x.reshape(len(x), n, x.shape[1], -1)"
     checked = 'check("split_heads", split_heads)'
     add_cells(lesson_in(solved_workspace(tmp_path), "6.3"), wrong, checked)
     text = course("progress", tmp_path)
-    assert f"{TOTAL - 1} of {TOTAL} exercises done" in text
+    assert f"{total() - 1} of {total()} exercises done" in text
     assert re.search(r"split_heads +wrong \(split_without_transpose\)", text)
     assert "Next: mend split_heads in 6.3_attention.ipynb" in text
     assert not list(tmp_path.glob("*.safetensors"))
@@ -252,7 +257,7 @@ def workspace_with_6_2_solved(folder):
     return Path(shutil.copy(lesson_in(folder / "solutions", "6.2"), folder))
 
 
-def test_a_renamed_lesson_gets_a_fresh_copy_and_its_work_still_counts(tmp_path):
+def test_a_renamed_lesson_gets_a_fresh_copy_and_its_work_still_counts(tmp_path, few_lessons):
     lesson = workspace_with_6_2_solved(tmp_path)
     os.utime(lesson.rename(tmp_path / "6.2_old.ipynb"), (1e9, 1e9))
     assert f"added a fresh {lesson.name}" in course("start", tmp_path, "--no-open")
@@ -262,7 +267,7 @@ def test_a_renamed_lesson_gets_a_fresh_copy_and_its_work_still_counts(tmp_path):
 @pytest.mark.parametrize("checkpoint", [False, True])
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_lost_lesson_stays_in_the_total_and_the_advice_brings_it_back(
-    tmp_path, damaged, checkpoint
+    tmp_path, few_lessons, damaged, checkpoint
 ):
     folder = tmp_path / "my wörk"
     lesson = workspace_with_6_2_solved(folder)
@@ -272,7 +277,7 @@ def test_a_lost_lesson_stays_in_the_total_and_the_advice_brings_it_back(
         shutil.copy(lesson, folder / f".ipynb_checkpoints/{lesson.stem}-checkpoint.ipynb")
     lesson.write_bytes(lesson.read_bytes()[:5000]) if damaged else lesson.unlink()
     text = report(folder)
-    assert f"\n0 of {TOTAL} exercises done.\nNext: get 6.1_architecture.ipynb back" in text
+    assert f"\n0 of {total()} exercises done.\nNext: get 6.1_architecture.ipynb back" in text
     advice = text.partition(f"{lesson.name}: 0 of 7 done\n")[2].splitlines()[0]
     if "Move it out" in advice:
         lesson.rename(tmp_path / lesson.name)

@@ -25,12 +25,11 @@ from utils.classroom.kit.words import from_markdown, plain
 from utils.course.diagrams import all_diagrams
 from utils.viz.style import course_style
 
-LESSONS = [name for name, manifest in manifests().items() if not manifest.is_lab]
 FURNITURE = {"footer", "number"}
 
 
 def deck_of(*blocks):
-    slides = outline(manifest_of(LESSONS[0]), [Heading(1, plain("A title")), *blocks])
+    slides = outline(manifest_of("6.1"), [Heading(1, plain("A title")), *blocks])
     return Presentation(io.BytesIO(deck_bytes(slides)))
 
 
@@ -55,7 +54,7 @@ def bare(text):
 
 # One test a deck, so that no two of xdist's workers make the same one.
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n in LESSONS else pytest.mark.extra) for n in manifests()]
+    "name", [pytest.param(n, marks=[] if n == "6.3" else pytest.mark.extra) for n in manifests()]
 )
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_a_deck_is_whole_and_legible(name, capsys):

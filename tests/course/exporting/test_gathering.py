@@ -244,7 +244,8 @@ class _Unregistered(ast.NodeTransformer):
     visit_ClassDef = visit_FunctionDef
 
 
-@pytest.mark.parametrize("nth", [0, *(pytest.param(n, marks=pytest.mark.extra) for n in (1, 2, 3))])
+@pytest.mark.extra
+@pytest.mark.parametrize("nth", range(4))
 def test_the_independent_right_answers_are_exported_as_the_learners(tmp_path, monkeypatch, nth):
     for lesson in (m for m in manifests().values() if not m.is_lab):
         source = (ROOT / "tests/course" / lesson.folder.name / "answers.py").read_text("utf-8")

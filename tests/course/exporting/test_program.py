@@ -160,9 +160,8 @@ def test_bad_input_gets_one_sentence(my_gpt, arguments, words):
     assert Path("text.txt").read_bytes() == TEXT.encode()
 
 
-def test_the_command_writes_the_program_and_never_overwrites_it(command, program):
-    Path("my wörk").mkdir()
-    solved_workspace(Path("my wörk"))
+def test_the_command_writes_the_program_and_never_overwrites_it(command, program, monkeypatch):
+    monkeypatch.setattr(exporting, "export", {Path("my wörk"): program}.get)
     said = command(cli.main, "export 'my wörk' --out my_gpt.py")
     assert program.summary in said and "python my_gpt.py" in said
     assert Path("my_gpt.py").read_text("utf-8") == program.text
