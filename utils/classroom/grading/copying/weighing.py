@@ -1,7 +1,7 @@
 """How much likelier a likeness is if one answer was copied than if both were written alone.
 
 A weight is the logarithm of that ratio, so the weights of separate pieces of evidence add up.
-docs/copying.md says how the constants were chosen.
+The constants were tuned with benchmarks/copying.py, on other seeds than its defaults.
 """
 
 import math
