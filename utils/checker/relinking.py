@@ -73,6 +73,8 @@ class Linker:
         copy.__kwdefaults__ = original.__kwdefaults__
         copy.__defaults__ = tuple(map(self.copy, original.__defaults__ or ())) or None
         vars(copy).update(vars(original))
+        if wrapped := vars(original).get("__wrapped__"):  # by which `namespace_of` goes
+            vars(copy)["__wrapped__"] = self.copy(wrapped)
         # Closures hold the function that a decorator wraps, and the class that super() means.
         for cell, source in zip(cells, original.__closure__ or (), strict=True):
             with suppress(ValueError):  # an empty cell

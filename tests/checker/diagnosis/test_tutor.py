@@ -16,9 +16,12 @@ from torch import nn
 from utils import Case, Exercise, check, hint
 from utils.checker.catalogue import find_exercise
 from utils.checker.diagnosis import tutor
+from utils.checker.diagnosis.program import Program
 from utils.checker.judging import judge
 from utils.checker.loader import code_cells
 from utils.checker.manifest import manifest_of
+from utils.checker.relinking import relink
+from utils.checker.trials import trials_of
 
 _cells = count()
 
@@ -279,3 +282,27 @@ def test_a_fixed_mask_outside_training_is_not_said_to_spoil_training():
 
     verdict = check("dropout", dropout)
     assert not verdict.passed and verdict.mistake != "dropout_never_changes"
+
+
+def test_a_decorated_answer_that_calls_an_earlier_one_is_shown_its_line():
+    faulty = "return ones(n, n).triu() > 0"
+    answer = cell(f"@torch.no_grad()\ndef causal_mask(n):\n    {faulty}", "causal_mask")
+    linked = relink(answer, {"ones": torch.ones})
+    assert judge(find_exercise("causal_mask"), linked).lines == (faulty,)
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_helper_that_came_with_the_lesson_is_suspected_only_once_it_is_changed(is_changed):
+    cells = code_cells(manifest_of("6.1").lesson)
+    helper = re.search(r"def as_batch.*?\n\n", "\n".join(cells), re.S)[0]
+    faulty = "return as_batch(text)[0].tolist()[::-1]"
+    if is_changed:
+        helper, faulty = helper.replace("(text, symbols)", "(text[::-1], symbols)"), faulty[:-6]
+    code = f"{helper}\ndef to_ids(text, symbols):\n    return [symbols.index(c) for c in text]"
+    answer = cell(f"{code}\ndef encode(text, _):\n    {faulty}", "encode", symbols="ab")
+    cases = [Case("a text", text="aab", symbols="ab"), Case("another", text="ba", symbols="ab")]
+    exercise = replace(find_exercise("encode"), cases=lambda: cases, mistakes=())
+    program = Program(answer)
+    tutor.diagnose(exercise, program, [*trials_of(exercise, answer, None)], None)
+    searched = {function.__name__ for function in program.functions}
+    assert searched == ({"encode", "as_batch", "to_ids"} if is_changed else {"encode"})

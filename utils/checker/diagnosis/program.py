@@ -5,10 +5,11 @@ import copy
 import inspect
 import linecache
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import compress
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -66,8 +67,11 @@ class Program:
         self.guard, self.editable = Guard(), False
         self._installed: dict[FunctionType, Node] = {}
 
-    def open(self) -> Draft | None:
-        """Return the code as written, or None if it has no source. Guard it if it may be edited."""
+    def open(self, supplied: Mapping[str, Node]) -> Draft | None:
+        """Return the code as written, or None if it has no source. Guard it if it may be edited.
+
+        A helper that stands as in `supplied`, the lesson's own definitions, is left out.
+        """
         for name in self._read & self.globals.keys():
             if isinstance(self.globals[name], list | dict | set | Tensor | nn.Module):
                 with suppress(RuntimeError, TypeError):
@@ -78,14 +82,28 @@ class Program:
         ]
         if not trees or None in trees:
             return None
-        draft = Draft(tuple(trees))
-        if not any(reaches_outside(tree, self.globals) for tree in trees):
+        is_harmless = not any(reaches_outside(tree, self.globals) for tree in trees)
+        own = self._learners_own(trees, supplied)
+        self.functions, self.lines = ([*compress(of, own)] for of in (self.functions, self.lines))
+        draft = Draft(tuple(compress(trees, own)))
+        if is_harmless:
             self.globals |= {GUARD: self.guard} | {LENT + n: v for n, v in LIBRARIES.items()}
             self.globals |= {
                 n: GuardedNumPy(self.guard) for n, v in self.globals.items() if v is np
             }
             self.editable = self.install(draft)
         return draft
+
+    def _learners_own(self, trees: list[Node], supplied: Mapping[str, Node]) -> list[bool]:
+        """Say of each function whether the answer reaches it except through a supplied helper."""
+        unchanged = {n: self.globals.get(n) for n in self._read & supplied.keys()}
+        for function, tree in zip(self.functions, trees, strict=True):
+            name = function.__code__.co_qualname.partition(".")[0]
+            if name in unchanged and not _spelling(tree) <= _spelling(_bare(supplied[name])):
+                del unchanged[name]
+        linker = Linker(self.globals, unchanged)
+        linker.copy(self.answer)
+        return [id(function) in linker.copies for function in self.functions]
 
     def install(self, draft: Draft) -> bool:
         """Make `answer` run this draft, and say whether it compiles."""
@@ -153,6 +171,10 @@ def _spells(node: Node, code: CodeType) -> bool:
     """Say whether this is still the code's source, as it is not once its file has been edited."""
     words = {value for n in ast.walk(node) for _, value in ast.iter_fields(n) if type(value) is str}
     return all(name in words or not name.isidentifier() for name in code.co_names)
+
+
+def _spelling(definition: Node) -> set[str]:
+    return {ast.dump(line) for line in statements_of(definition)}
 
 
 def _bare(node: Node) -> Node:

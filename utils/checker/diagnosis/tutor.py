@@ -1,8 +1,10 @@
 """Weigh the evidence about a wrong answer, and say only what it shows."""
 
+import ast
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from inspect import isfunction
 from typing import Any
 
@@ -40,8 +42,11 @@ def diagnose(
     tutor = _Tutor(Bench(exercise, program, trials, time.monotonic() + _BACKSTOP))
     # A learner's values can be of any kind. If one defeats the tutor, the verdict must still show.
     with isolated(), on_the_cpu(), suppress(Exception, OutOfTime), time_limit(_BACKSTOP + 2):
-        draft = program.open()
-        if is_planted and (not draft or _is_as_handed_out(exercise, draft)):
+        lesson = next((name for e, name in all_exercises().items() if e.id == exercise.id), None)
+        given = _handed_out(lesson) if lesson else {}
+        tasks = {e.name for e in all_exercises()}
+        draft = program.open({name: node for name, node in given.items() if name not in tasks})
+        if is_planted and (not draft or _is_as(given.get(exercise.name), draft)):
             return Finding()  # to find that bug is the exercise
         tutor.observe(draft, is_named)
         if draft:
@@ -49,12 +54,16 @@ def diagnose(
     return replace(tutor.finding, text="\n".join(filter(None, [tutor.seen, tutor.finding.text])))
 
 
-def _is_as_handed_out(exercise: Exercise, draft: Draft) -> bool:
-    lesson = next((name for e, name in all_exercises().items() if e.id == exercise.id), None)
-    path = manifest_of(lesson).lesson if lesson else None
-    given = statements_in(code_cells(path) if path and path.exists() else [], "lesson")
-    planted = [s.node for s in given if exercise.name in s.defines]
-    return not planted or _wording(planted[0]) >= _wording(*draft.trees)
+@cache
+def _handed_out(lesson: str) -> dict[str, Node]:
+    """Return the functions and classes that a learner's notebook comes with."""
+    path, kinds = manifest_of(lesson).lesson, ast.FunctionDef | ast.ClassDef
+    given = [*statements_in(code_cells(path) if path.exists() else [], "lesson")]
+    return {s.node.name: s.node for s in given[::-1] if isinstance(s.node, kinds)}
+
+
+def _is_as(planted: Node | None, draft: Draft) -> bool:
+    return not planted or _wording(planted) >= _wording(*draft.trees)
 
 
 def _wording(*definitions: Node) -> set[tuple[str, ...]]:
