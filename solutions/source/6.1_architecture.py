@@ -832,13 +832,15 @@ one of the `symbols`. So `fill_blanks(trained, "the k_ng", symbols)` should give
   $p$ is the probability that the model gives that character after the ones before it.
 - Fill the blanks one at a time, from the left. For each, try every symbol, and keep the one that
   gives the lowest total surprise. The text to score runs from the very start, with earlier blanks
-  as you filled them, up to the character before the next blank, or to the end if there is none.
+  as you filled them, and stops just before the next blank, or at the end if there is none.
 - `model` takes ids `(batch, time)` and returns logits. The text fits in its context and does not
   begin with a blank, `_` is not among the symbols, and there are no ties. A text with no blank
   comes back as it is.
 
-You may call your `encode`. Remember that one pass predicts at every position, and for every text of
-a batch. Running the model once for each character will pass too, but makes the last cell slow.
+You may call your `encode`, with the `symbols` that you are given. The check tries other alphabets,
+so `as_batch` will not do. One pass predicts at every position, and for every text of a batch, and
+`table[rows, columns]` picks an entry for each pair from two lists of indices. Running the model once
+for each character will pass too, but makes the cell after the check slow.
 """
 
 

@@ -777,7 +777,8 @@ $n_a n_b / N$ times. Call the pair's **affinity** $\ln(n / \text{expected})$ if 
 expected, and 0 in every other case. (Its usual name is *positive pointwise mutual information*.)
 
 For example, `[0, 1, 0, 1, 1]` has four pairs. Two begin with 0 and three end with 1, so we expect
-`(0, 1)` one and a half times. It comes twice, and its affinity is $\ln \frac{4}{3}$.
+`(0, 1)` one and a half times. It comes twice, and its affinity is $\ln \frac{4}{3}$. The pair
+`(1, 1)` comes once, where we expect it one and a half times, so its affinity is 0.
 
 Write `neighbour_vectors(ids, vocab_size)`. `ids` is a list of at least two ids, each less than
 `vocab_size`. Return a `float32` tensor of shape `(vocab_size, 2 * vocab_size)`, a row for each
@@ -788,8 +789,8 @@ token.
 - Each whole row is then divided by its length, the root of the sum of its squares. A row of zeros,
   such as that of a token which never occurs, stays as it is.
 
-You may call your `pair_counts`. The last cell has over a thousand tokens, so work on whole tensors
-where you can: a loop over every possible pair would be slow.
+You may call your `pair_counts`. The cell after the check has over a thousand tokens, so work on
+whole tensors where you can: a loop over every possible pair would be slow.
 """
 
 

@@ -801,17 +801,18 @@ Write `copying_head(ids, vocab_size, span, sharpness)`. `ids` has the shape `(ba
 
 - Position `i` may attend to any position `j` up to and including itself.
 - To score `j`, compare the text that ends at `i` with the text that ends *just before* `j`: token
-  `i` with token `j - 1`, token `i - 1` with token `j - 2`, and so on, for `span` comparisons (at
-  least one). Each equal pair is a match, whether or not the others are. A place before the start of
-  the text matches nothing.
+  `i` with token `j - 1`, token `i - 1` with token `j - 2`, and so on, for `span` comparisons in
+  all. Each equal pair is a match, whether or not the others are. `span` is at least 1, and may be
+  longer than the text: a place before the start matches nothing.
 - The score is `sharpness` times the number of matches, with no other scaling, and the weights are
   the softmax of the scores.
 - Each position's value is the one-hot vector of its own token. So the output is a probability for
   each token that might come next.
 
-For `[[0, 1, 0]]` with a span of 1, the last position has the matches `(0, 1, 0)`, and leans towards
-token 1. Loops over positions would do it, but the point is to need none. Find queries and keys whose
-dot product counts the matches, and let your `attention` and `causal_mask` do the rest.
+For `[[5, 7, 5]]` with a span of 1, the last position has one match with position 1 and none with
+the others, so it leans towards token 7. Loops over positions will pass, but try to loop only over
+the span. Find queries and keys whose dot product counts the matches, and let your `attention` and
+`causal_mask` do the rest.
 """
 
 
@@ -849,7 +850,8 @@ plots.attention_maps({"": weights[0]}, line, line, caption)
 r"""
 Until something repeats, the weights are even. The lower stripe is the one that we wanted: at the
 last `e`, the head reads the `r` that came next before. The upper stripe is a false lead. `ro` comes
-twice within the name, and the head bets that `sp` will follow again.
+twice within the name, and the head bets that `sp` will follow again. It keeps to that bet for two
+more steps, since one match of three still beats none.
 
 Now a test that no knowledge of English can pass: 32 random characters, and then the same 32 again.
 """

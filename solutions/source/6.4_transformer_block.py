@@ -391,7 +391,7 @@ Turn the left-hand diagram into `pre_norm_block(x, attend, feed_forward, norm1, 
 given what goes in at the bottom, and returns what comes out at the top. All the arguments but `x`
 are functions that take one tensor and return one of the same shape. So `attend` is a whole
 self-attention layer, like your `MultiHeadAttention`, and returns no weights. Do not change `x` in
-place: `x += ...` would overwrite the caller's tensor.
+place: `x += ...` would overwrite the caller's tensor, whereas `x = x + ...` makes a new one.
 """
 
 
@@ -786,7 +786,8 @@ In the empty cell, write a module `QuietBlock(attention, d_model, d_hidden, p)`,
   on to it. It makes the rest: `self.feed_forward` is a `FeedForward` with the default activation,
   and `self.norm1` and `self.norm2` are this lesson's `LayerNorm`.
 - **Dropout.** As in 2017, each sublayer's result goes through dropout at the rate `p`, before it
-  joins the stream. Every module has `self.training`, which says what mode it is in.
+  joins the stream. Use your `dropout` or PyTorch's. Every module has `self.training`, which says
+  what mode it is in.
 - **Volumes.** Before it joins the stream, that result is also multiplied, feature by feature, by a
   learned vector of `d_model` numbers that starts as zeros. Attention's is `self.volume1`, and the
   feed-forward network's is `self.volume2`.
@@ -835,10 +836,11 @@ def fresh_quiet_block():
 # %% tags=["varies"]
 *losses, quiet_loss = train(fresh_quiet_block, depth=8, warmup=0, seed=0)
 print(f"held-out loss {quiet_loss:.2f}, against {final['post-norm, no warm-up'][0]:.2f} before")
+print(f"pre-norm, on the same seed: {final['pre-norm, no warm-up'][0]:.2f}")
 
 quiet = F.avg_pool1d(torch.tensor([losses]), min(10, steps), stride=1)
 both = {"": {"quiet post-norm": quiet, "post-norm": runs["no warm-up"]["post-norm"]}}
-caption = "Eight post-norm blocks and no warm-up, with and without volumes that start at zero."
+caption = "Eight post-norm blocks and no warm-up: one seed with volumes, and three without."
 bigram = {"bigram": levels["bigram"]}
 plots.curves(smoothed_steps, both, "step", "loss (nats a character)", caption, levels=bigram)
 

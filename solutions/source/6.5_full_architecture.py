@@ -76,10 +76,10 @@ a way that PyTorch finds their parameters: a plain list hides them, and `nn.Modu
 class Stack(nn.Module):
     def __init__(self, blocks, final_norm):
         super().__init__()
+        self.final_norm = final_norm
         ### BEGIN SOLUTION
         self.blocks = nn.ModuleList(blocks)
         ### END SOLUTION
-        self.final_norm = final_norm
 
     def forward(self, x, **shared):
         ### BEGIN SOLUTION
@@ -834,8 +834,9 @@ In the empty cell, write `translation_surprise(model, sources, targets, start_id
   then its end token, of $-\ln p$. Here $p$ is the probability that the model gives that token, when
   it has the source and the target's earlier tokens.
 - **How it runs.** Call `model(source, target)` once, for all the pairs together. The model is like
-  your `EncoderDecoder`, and reads each pair as in the table under "One sentence pair". Padding goes
-  last, and its id is `model.config.pad_id`. A pair's number must not depend on the other pairs.
+  your `EncoderDecoder`, and reads each pair as in training: the encoder gets the source and then the
+  end token, and the decoder gets the target shifted right. Padding goes last, and its id is
+  `model.config.pad_id`. A pair's number must not depend on the other pairs.
 """
 
 
@@ -896,7 +897,7 @@ assert (grid[[0, 1, 2, 3], [1, 0, 3, 2]] - grid.diagonal()).min() > 10
 # %% [markdown] slide="< The right translation + The same words in | > Now let the model + A longer sentence"
 r"""
 The right translation wins in every row. The same words in the wrong order cost over 10 nats more,
-which makes them thousands of times less likely.
+which makes them tens of thousands of times less likely.
 
 Now let the model judge its own three translations from before. A longer sentence gathers more
 surprise, so we divide by the number of tokens.

@@ -15,9 +15,10 @@ Shakespeare, and then make it write.
 - going further, say what makes a tuned recipe learn so much faster;
 - take your model home, as one program.
 
-There are two sittings of about 90 minutes each. The first saves your trained model to a file, and
-the second starts from that file. The training itself takes about two minutes. Save the earlier
-notebooks before you begin, because your parts are read from them.
+There are two sittings of about 90 minutes each, and the challenge takes 30 more. The first sitting
+saves your trained model to a file, and the second starts from that file. The training itself takes
+about two minutes. Save the earlier notebooks before you begin, because your parts are read from
+them.
 """
 
 # %%
@@ -1186,11 +1187,11 @@ reports on this text, though that is for a Transformer with no tables. And our s
 Your `cached_attention` is one step of one layer. Now make a whole model write with it.
 
 Write `generate_with_cache(model, ids, n_tokens, pick)`. It gives `pick` the same logits, and
-returns the same ids, as `generate_tokens` does with the model's own context. The difference is in
-the work done:
+returns the same ids, as `generate_tokens(model, ids, n_tokens, model.config.context, pick)`. The
+difference is in the work done:
 
-- As long as the text so far fits the context, **no token goes through a block twice**. The first
-  step reads the whole prompt, and each later step reads one token.
+- While the text so far has at most `context` tokens, **no token goes through a block twice**. The
+  first step reads the whole prompt, and each later step reads one token.
 - Once the text is longer than the context, the cache is no use. From then on, call the model on the
   last `context` tokens at each step.
 

@@ -540,7 +540,7 @@ class MemoryBeforeMask(nn.Module):
 # copying_head
 
 
-def copy_by_loops(ids, size, span, sharpness, before=1, causal=True, wrap=False):
+def copy_by_loops(ids, size, span, sharpness, before=1, causal=True, wrap=False, filler=None):
     batch, time = ids.shape
     scores = torch.full((batch, time, time), -math.inf)
     for b, row in enumerate(ids.tolist()):
@@ -549,6 +549,10 @@ def copy_by_loops(ids, size, span, sharpness, before=1, causal=True, wrap=False)
             matches = sum(
                 row[x % time] == row[y % time] for x, y in pairs if wrap or min(x, y) >= 0
             )
+            if filler is not None:
+                matches = sum(
+                    len({row[x] if x >= 0 else filler for x in pair}) == 1 for pair in pairs
+                )
             if j <= i or not causal:
                 scores[b, i, j] = sharpness * matches
     weights = scores.softmax(-1)
@@ -571,6 +575,7 @@ for mistake, answer in [
     ("keys_not_delayed", lambda *given: copy_by_loops(*given, before=0)),
     ("reads_the_future", lambda *given: copy_by_loops(*given, causal=False)),
     ("delay_wraps_round", lambda *given: copy_by_loops(*given, wrap=True)),
+    ("delay_fills_with_a_token", lambda *given: copy_by_loops(*given, filler=0)),
     ("scaling_left_in", lambda ids, n, span, s: copy_by_loops(ids, n, span, s / (n * span) ** 0.5)),
     ("wrong_type", lambda *given: copy_by_loops(*given)[0]),
     (None, lambda ids, size, span, sharpness: copy_by_loops(ids, size, 1, sharpness)),

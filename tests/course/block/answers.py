@@ -490,7 +490,7 @@ for mistake, step in [
     ("volume_on_the_stream", lambda s, x, f, v, n: n(v * (x + s.drop(f(x))))),
     ("dropout_never_on", lambda s, x, f, v, n: n(x + v * f(x))),
     ("dropout_in_eval_mode", lambda s, x, f, v, n: n(x + v * F.dropout(f(x), s.drop.p))),
-    (None, lambda s, x, f, v, n: x + v * s.drop(f(n(x)))),
+    ("norms_come_first", lambda s, x, f, v, n: x + v * s.drop(f(n(x)))),
     (None, lambda s, x, f, v, n: n(s.drop(x + v * f(x)))),
     (None, lambda s, x, f, v, n: n(x + v * f(s.drop(x)))),
     (

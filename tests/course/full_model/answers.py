@@ -555,7 +555,7 @@ for mistake, bug in [
     ("target_not_shifted", "unshifted"),
     ("end_not_scored", "skips the end"),
     (None, "pads with 0"),
-    (None, "source has no end"),
+    ("source_not_as_in_training", "source has no end"),
     (None, "averages"),
 ]:
     wrong("translation_surprise", mistake)(judge_of_translations(bug))

@@ -604,7 +604,7 @@ def writer(bug=None):
     def generate_with_cache(model, ids, n_tokens, pick):
         heads, context, kept, unread = model.config.n_heads, model.config.context, {}, ids
         for _ in range(n_tokens):
-            if ids.size(1) > context or bug == "never cached":
+            if ids.size(1) > context - (bug == "stops early") or bug == "never cached":
                 logits = model(ids[:, :context] if bug == "keeps the start" else ids[:, -context:])
             else:
                 x = model.embedding(unread, 0 if bug == "from 0" else ids.size(1) - unread.size(1))
@@ -633,6 +633,7 @@ for bug, mistake in {
     "from 0": "positions_restart",
     "forgets": "cache_not_kept",
     "never cached": "tokens_read_again",
+    "stops early": "cache_dropped_early",
     "one cache": "cache_not_kept",
     "no final norm": "layer_skipped",
     "no residual": "layer_given_wrong_input",

@@ -1,6 +1,7 @@
 """The challenge of lesson 6.3: a head that continues a repeated text, built by hand."""
 
 import torch
+import torch.nn.functional as F
 
 from utils.checker.editing import Edit
 from utils.checker.exercise import Case, Exercise, Mistake
@@ -24,6 +25,10 @@ def _cases() -> list[Case]:
         case("a very sharp head", torch.randint(4, (3, 7)), 4, 2, 100.0),
         case("the lesson's sizes", torch.randint(65, (2, 16)).repeat(1, 2), 65, 3, 5.0),
     ]
+
+
+def _delayed_ids(ids: torch.Tensor, steps: int, vocab_size: int) -> torch.Tensor:
+    return F.one_hot(F.pad(ids, (steps, 0))[:, : ids.shape[1]], vocab_size).float()
 
 
 COPYING_HEAD = Exercise(
@@ -66,6 +71,12 @@ COPYING_HEAD = Exercise(
             "Your first positions take the end of the text for their past. What should a place "
             "before the start match?",
             Edit(delayed=lambda x, steps: x.roll(steps, dims=1)),
+        ),
+        Mistake(
+            "delay_fills_with_a_token",
+            "Your places before the start match each other, as they would if they held a token. "
+            "Which vector has a dot product of 0 with everything, itself included?",
+            Edit(delayed=lambda x, steps: _delayed_ids(x.argmax(-1), steps, x.shape[-1])),
         ),
     ],
 )

@@ -95,6 +95,15 @@ QUIET_BLOCK = Exercise(
             + Edit("x + self.volume2 * worked", "self.volume2 * (x + worked)"),
         ),
         Mistake(
+            "norms_come_first",
+            "This is a pre-norm block, which trains without any volumes, so it would test nothing. "
+            "Where does a post-norm block have its norms?",
+            Edit("self.attention(x,", "self.attention(self.norm1(x),")
+            + Edit("self.norm1(x + self.volume1 * heard)", "x + self.volume1 * heard")
+            + Edit("self.feed_forward(x)", "self.feed_forward(self.norm2(x))")
+            + Edit("self.norm2(x + self.volume2 * worked)", "x + self.volume2 * worked"),
+        ),
+        Mistake(
             "dropout_never_on",
             "Your block does the same in training as in eval mode: it never drops anything. Does "
             "`p` reach both sublayers, and how does a module know which mode it is in?",

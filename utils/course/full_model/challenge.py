@@ -79,6 +79,13 @@ TRANSLATION_SURPRISE = Exercise(
             Edit("shift_right(target, start_id)", "target"),
         ),
         Mistake(
+            "source_not_as_in_training",
+            "Your encoder does not read what it read in training: a source's own tokens, and then "
+            "one more. Which special token is that, and is it the only one?",
+            Edit("model(source,", "model(source.where(source != end_id, pad_id),"),
+            Edit("as_batch(sources)", "as_batch([[start_id, *ids] for ids in sources])"),
+        ),
+        Mistake(
             "end_not_scored",
             "The end token's surprise is left out, so a translation that breaks off halfway would "
             "beat the whole one. Which tokens must the decoder predict?",

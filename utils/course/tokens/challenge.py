@@ -48,8 +48,8 @@ NEIGHBOUR_VECTORS = Exercise(
         ),
         Mistake(
             "nan_for_an_empty_row",
-            "You are right until a token has no affinities at all. Its vector then has a length "
-            "of 0: what should happen in place of the division?",
+            "You get NaN for a token that takes part in few pairs, or none. Two divisions can "
+            "then be 0 / 0: a count by its expected count, and a row by its length. Are both safe?",
             Edit("F.normalize(vectors, dim=1)", "vectors / vectors.norm(dim=1, keepdim=True)"),
         ),
     ],

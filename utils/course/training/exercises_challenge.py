@@ -45,6 +45,12 @@ class _Watcher:
         self.read, self.given = read, {}
         fits = self.text.shape[1] <= config.context
         if fits and max(read.values(), default=0) > self.text.numel():
+            if self.text.shape[1] == config.context and self.step > 2:
+                raise Fault(
+                    "cache_dropped_early",
+                    "Your cache serves until the text has exactly `context` tokens, here "
+                    f"{config.context}, and then you read them again. Does that text still fit?",
+                )
             raise Fault(
                 "tokens_read_again",
                 "Your logits are right, but tokens go through the blocks more than once. When "
@@ -72,10 +78,11 @@ class _Watcher:
             if self.step > 1 and name.endswith("attention.output"):
                 return Fault(
                     "cache_not_kept",
-                    f"{wrong} The prompt was read rightly, but now {layer} is given other heads. "
-                    "Does each block keep a cache of its own, and is it replaced at every step?",
+                    f"{wrong} The prompt was read rightly, but now {layer} receives other numbers "
+                    "than in a pass with no cache. Does each block keep a cache of its own, and "
+                    "is it replaced at every step?",
                 )
-            advice = f"The first layer that is given other vectors is {layer}. What feeds it?"
+            advice = f"The first layer to receive wrong numbers is {layer}. What feeds it?"
             return Fault("layer_given_wrong_input", f"{wrong} {advice}")
         advice = "Every layer gets the right input. Which position's logits predict the next token?"
         return Fault("wrong_position_read", f"{wrong} {advice}")
