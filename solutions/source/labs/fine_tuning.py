@@ -314,7 +314,7 @@ r"""
 Write `masked_loss(logits, targets, mask)`. `logits` is `(batch, time, vocabulary)`, and the other
 two are `(batch, time)`, with the targets already shifted. Return the mean cross-entropy over the
 positions where `mask` is True, as a tensor with one number. Every such position has an equal say,
-whichever row it is in. You may use `F.cross_entropy`.
+whichever row it is in. Leave the arguments unchanged. You may use `F.cross_entropy`.
 """
 
 
@@ -346,8 +346,8 @@ r"""
 ### Exercise 5: spare the head
 
 Write `answer_loss(model, inputs, targets, mask)`, for a batch from `pad_examples`. It returns what
-`masked_loss` would give for `model(inputs)`, but runs the head only at those positions in time
-where some row's mask is True.
+`masked_loss` would give for `model(inputs)`, but spares the head: at a position in time where no
+row's mask is True, it must not run. You may spare it more.
 
 So run the model's three parts yourself. `model.embedding` takes ids, `model.stack` takes vectors
 and `mask=causal_mask(time)`, and `model.head` takes vectors in any shape. `causal_mask` is
@@ -640,19 +640,23 @@ tune = my.use("tuning_run")
 
 tuned, steps, losses = with_fresh_adapters(), 1 if quick else len(batches), []
 watched = [tasks.examples(task, "development", 2)[1].question for task in MIX if task != "JSON"]
-live, prompts = pictures.LiveTuning(steps, watched), [prompt_for(q) for q in watched]
+live, prompts, so_far = pictures.LiveTuning(steps, watched), [prompt_for(q) for q in watched], {}
 for loss in tune(tuned, batches[:steps], 0.002):
     losses.append(float(loss))
     if len(losses) in (1, 4, 8, steps) or len(losses) % 12 == 0:
-        live.update(losses, replies(tuned, tokenizer, prompts, 1 if quick else 5))
+        so_far[len(losses)] = replies(tuned, tokenizer, prompts, 1 if quick else 5)
+        live.update(losses, so_far[len(losses)])
+for step in list(so_far)[:6]:
+    print(f"step {step:2}:", *(f"{reply.shown:21.21}" for reply in so_far[step]))
 print(f"loss {fmean(losses[:6]):.2f} in the first six steps, {fmean(losses[-6:]):.2f} in the last")
 
 # %% [markdown] slide="The loss falls most + The rest of the run | # On the test split"
 r"""
 The loss falls most in the first twenty steps, as the model learns the form: a short answer, and
-then the end token. The rest of the run goes on which word or number it should be. We chose the
-template on the development split, and kept the first rate and mix that we tried. Now for the test
-split, which had no part in that.
+then the end token. The table shows it: the replies soon stop, and can still change long after that.
+The rest of the run goes on which word or number it should be. We chose the template on the
+development split, and kept the first rate and mix that we tried. Now for the test split, which had
+no part in that.
 """
 
 # %% tags=["varies"]
@@ -799,7 +803,8 @@ whole text, and under a causal mask only the last token has seen it all.
 
 Write `last_vectors(model, texts)`. `texts` is a list of lists of ids, of different lengths, which
 you must leave unchanged. Return a tensor `(len(texts), d_model)` that holds, for each text, what
-the stack gives at its last token. Run them as one batch.
+the stack gives at its last token. Run them as one batch, filled out with any id, and call the
+stack as in exercise 5.
 """
 
 

@@ -128,8 +128,8 @@ check("llama_norm")
 r"""
 The MLP is **gated**. It widens a token's vector twice, with two matrices. One result, the gate,
 goes through **SiLU**, a smooth relative of ReLU, and then multiplies the other, feature by feature.
-So one matrix decides whether a unit speaks, and the other what it says. To pay for the third matrix,
-we widen to 192 features, where the lessons had 256.
+So one matrix decides whether a unit speaks, and the other what it says. To pay for most of the third
+matrix, we widen to 192 features, where the lessons had 256.
 
 ### Exercise 2: the gated network
 
@@ -188,7 +188,8 @@ its tokens stand at positions 0, 1, 2 and so on. Pair $i$, counting from 0, is f
 $a$, with feature $i + d/2$, called $b$. It turns by $\text{theta}^{-2i/d}$ radians for each step of
 position. A turn through $\phi$ takes $(a, b)$ to
 $(a\cos\phi - b\sin\phi,\; a\sin\phi + b\cos\phi)$. Return a new tensor of the same shape, with
-every feature where it was. It will run in every step of training, so do not loop over the tokens.
+each new $a$ and $b$ in the place of the old one. It will run in every step of training, so do not
+loop over the tokens.
 """
 
 
@@ -231,7 +232,9 @@ itself and those before it. The heads' results are laid side by side for `o_proj
 
 You built attention itself in 6.3, so here you may call
 `F.scaled_dot_product_attention(q, k, v, is_causal=True)`. It takes three tensors of shape
-`(batch, heads, time, d)`, and does the scaling, the mask, the softmax and the average.
+`(batch, heads, time, d)`, and does the scaling, the mask, the softmax and the average. All three need
+the same number of heads, so first copy each shared head for every query head of its group. With two
+shared heads and six query heads, the order is 0, 0, 0, 1, 1, 1.
 """
 
 
@@ -342,7 +345,8 @@ check("llama")
 # %% [markdown] slide="# Before training | The first thing to try"
 r"""
 The first thing to try with any new model is its loss before training, which should be near that of
-blind guessing. We try it as specified, and as it would be had you left the table alone.
+blind guessing. We try it as specified, and as it would be had you left the table alone. You met
+a tied head in 6.5: see whether you remember what it did.
 """
 
 # %%
@@ -473,10 +477,9 @@ del weights
 # %% tags=["claim"]
 assert torch.allclose(smol(sentence), expected, atol=1e-3) and not report.missing_keys
 
-# %% [markdown] slide="< All 134,515,008 + A wrong pairing | > Now ask it + The tokenizer's chat"
+# %% [markdown] slide="< All 134,515,008 | > Now ask it + The tokenizer's chat"
 r"""
-All 134,515,008 numbers have found their places, and after 30 layers every logit agrees. A wrong
-pairing or a wrong group would have loaded just as quietly, which is why we compare logits. Now ask
+All 134,515,008 numbers have found their places, and after 30 layers every logit agrees. Now ask
 it something. The tokenizer's `chat` wraps a question in the layout that the model was trained to
 answer, and your sampler does the rest.
 """
@@ -486,6 +489,7 @@ question = "What is the capital of France?"
 prompt = smol_tokenizer.encode(smol_tokenizer.chat(question))
 reply = write(smol, prompt, 1 if quick else 30, 1.0, smol_tokenizer.end_id)
 print(smol_tokenizer.decode(reply))
+print(f"({len(reply)} tokens, where 30 were allowed)")
 
 # %% tags=["claim"]
 assert quick or smol_tokenizer.decode(reply) == "The capital of France is Paris."
@@ -526,7 +530,7 @@ white space and a few English endings. We call all those pieces words.
 
 The rule also saves work. A word is merged in the same way wherever it stands, so we need only one
 copy of it, with its count. We learn from the commonest words of the training part. The held-out
-text must have no say, even in the vocabulary.
+text must have no say, even in the merges.
 """
 
 # %%
@@ -545,10 +549,10 @@ Write `merges_from_words(counts, n_merges)`. `counts` maps each word, a string, 
 occurs. Return the list of merges in the order learned, each a pair of ids.
 
 A word starts as its UTF-8 bytes, which are ids 0 to 255. Each merge takes the pair of neighbours
-that is commonest in the whole text. Pairs lie within words, and every place counts, so `aaa` holds
-its pair twice. On a tie, take the smallest pair, as Python compares tuples. Replace it everywhere,
-from the left, with the next free id: 256 comes first. Stop early if no pair is left. `Counter` and
-`pairwise` are imported.
+that is commonest, with each word counted as often as it occurs. Pairs lie within words, and every
+place counts, so `aaa` holds its pair twice. On a tie, take the smallest pair, as Python compares
+tuples. Replace it everywhere, from the left, with the next free id: 256 comes first. Stop early if
+no pair is left. `Counter` and `pairwise` are imported.
 """
 
 
@@ -668,14 +672,14 @@ for name, tokens, n in [
 for name, bits in dull.items():
     print(f"{name:<26}{bits:.1f} bits a byte")
 
-# %% [markdown] facts="0.1 0.6 0.8 0.99 0.5" slide="< The 5-gram is again | Two things differ | Weight decay spares | And the rate is held | Write the generator training_run + batches is a list | Take one step on"
+# %% [markdown] facts="0.1 0.6 0.8 0.99 0.5" slide="< The 5-gram is again | Two main things | Weight decay spares | And the rate is held | Write the generator training_run + batches is a list | Take one step on"
 r"""
 The 5-gram is again the one to beat.
 
 ## The training loop
 
-Two things differ from the loop of 6.6, and both are common practice. Weight decay spares the gains
-and biases, because it pulls towards 0, and a gain of 0 silences its feature. And the rate is held
+Two main things differ from the loop of 6.6, and both are common practice. Weight decay spares the
+gains and biases, because it pulls towards 0, and a gain of 0 silences its feature. And the rate is held
 at its peak for half of the run, where a cosine starts to fall at once.
 
 ### Exercise 10: the training loop
@@ -693,7 +697,8 @@ before the update, as a float. It must serve any model that turns ids into logit
 | Rate | Let `done` be `(step + 0.5) / len(batches)`, with steps counted from 0. The rate rises in a line from 0 to `peak` as `done` goes from 0 to 0.1, stays there until 0.6, and falls in a line to reach 0 at 1. |
 
 In place of parameters, an optimizer takes a list of groups, each a dictionary such as
-`{"params": [...], "weight_decay": 0.1}`.
+`{"params": [...], "weight_decay": 0.1}`. A group that names no decay gets AdamW's default, which is
+not 0.
 """
 
 
@@ -726,13 +731,14 @@ r"""
 ## A fair race
 
 Is your model better than the lessons'? It differs in two ways, its tokens and its design, so we add
-a third runner that has only the new tokens. All three are trained by your loop.
+a third runner that has only the new tokens. All three are trained by your loop, with about a quarter
+of the arithmetic of 6.6, so do not expect them to match the model that you trained there.
 
-They must also get the same budget. Equal steps would favour the byte pairs, whose head scores far
-more tokens in each step. Equal seconds would depend on your machine. So we count arithmetic. For
-each token, a weight in a matrix costs a multiplication and an addition on the way forward, and
-twice that on the way back: six operations in all. That leaves out the norms and attention's scores,
-which are much the same for all three.
+They must also get the same budget. Equal steps would favour the byte pairs, whose head scores 1,024
+candidates where the characters' scores 65. Equal seconds would depend on your machine. So we count
+arithmetic. For each token, a weight in a matrix costs a multiplication and an addition on the way
+forward, and twice that on the way back: six operations in all. That leaves out the norms and
+attention's scores, which are much the same for all three.
 """
 
 # %%
@@ -803,12 +809,15 @@ how to spell common words, which the model of characters must spend its steps on
 the same arithmetic also gets through more of the text, and a window of 64 tokens sees over twice as
 far back. The design adds much less, and that gap is the sum of many changes, from the rotation to
 the starting weights. It is small enough to doubt. When we changed `SEED`, both scores moved by about
-half of it, and the order held. Try one of your own.
+half of it, and the order held. Try one of your own. At so small a budget, a poor choice of starting
+weights or rate can also cost as much as the tokenizer gains.
 
-And the 5-gram still wins. Your Llama passes the bigram, so it does use its context, but about one
-reading of the text is too little to beat counting. Unlike the counts, the networks have far to go:
-with five times our budget, `course train --preset lesson --vocab 1024` reaches 2.2. This race shows
-which model learns fastest at a tiny size, and cannot say which would be best at SmolLM2's.
+And the 5-gram still wins. Go by the bars and not by the curves, which are scores on the training
+text: the held-out plays are harder, and your merges fit them less well. Your Llama passes the
+bigram, so it does use its context, but about one reading of the text is too little to beat
+counting. Unlike the counts, the networks have far to go: with five times our budget,
+`course train --preset lesson --vocab 1024` reaches 2.2 bits a byte. This race shows which model
+gets furthest on a tiny budget, and cannot say which would on SmolLM2's.
 
 ## Where the bits go
 
@@ -836,9 +845,10 @@ widgets.explore_writing(mine, tokenizer, write, line.split(" ")[0])
 
 # %% [markdown] slide="< Move min-p + Near 0 | > A published model is + We then open"
 r"""
-Move min-p to 1, and the seed stops mattering, because only the best token is left. Near 0, rare
-tokens get through and join into words that never were. The model never stops by itself, as SmolLM2
-did: your text is one long document, so it has never seen the end token.
+Move min-p to 1, and the seed stops mattering, because only the best token is left, and the text
+soon goes round in circles. Near 0, rare tokens get through, and join into more words that never
+were. The model never stops by itself, as SmolLM2 did: your text is one long document, so it has
+never seen the end token.
 
 ## Your weights in somebody else's code
 
@@ -864,7 +874,7 @@ assert torch.allclose(reopened(ids), mine(ids), atol=1e-3)
 r"""
 Open `config.json` in the file browser, and you will find your nine sizes, and the word `llama`,
 which tells a program which of its own classes to put the weights in. From a terminal in this
-folder, `course generate --model my_llama --prompt "ROMEO:"` writes with it.
+notebook's folder, `course generate --model my_llama --prompt "ROMEO:"` writes with it.
 
 The usual reader of such folders is the transformers library. The course does not install it, so
 the next cell compares only if it is there. To get it, run `%pip install transformers` in a new
@@ -915,7 +925,7 @@ is a config, a tokenizer, and a vast amount of text and arithmetic.
 
 Names and shapes show only that weights fit. Matching logits show that the code is right. And a
 comparison of models means something only on a common scale, at a common budget, with one change at
-a time and a dull rival beside them.
+a time and a baseline beside them.
 
 To go further, train on your own text, raise `BUDGET`, or try another `vocab_size`. Is the best
 vocabulary the same for a short text as for a long one?

@@ -164,10 +164,11 @@ point is near your roof, better code cannot help much: only fetching fewer bytes
 tokens from each fetch. At the right, the same model handles many more tokens a second. That is why a
 prompt can be read sooner than a much shorter reply is written.
 
-Now find where your points lie furthest below the roof. On many processors that is at 2 to 16 tokens,
-because the library has one routine for a single row and one for large matrices, and neither suits a
-few rows. Remember your dip for the second sitting. (The roof is a measurement too, so a point may
-poke through it.)
+Now find where your points lie furthest below the roof. Even one token may fall short, since a pass
+also spends time in Python and on small steps that the roof leaves out. But on many processors the
+widest gap is at 2 to 16 tokens, because the library has one routine for a single row and one for
+large matrices, and neither suits a few rows. Remember your dip for the second sitting. (The roof is
+a measurement too, so a point may poke through it.)
 
 ## What the cache costs
 
@@ -289,9 +290,10 @@ r"""
 
 Write `tiled_attention(q, k, v, tile)`, which returns the output of causal attention, with scores
 scaled as usual. `q` and `k` are `(..., time, d_k)`, and `v` is `(..., time, d_v)`. Work on at most
-`tile` queries and `tile` keys at a time. `tile` need not divide `time`. Use your `running_softmax`, and
-skip the tiles that are wholly masked. The check watches every tensor that you make, so the mask must
-come in tiles too.
+`tile` queries and `tile` keys at a time. `tile` need not divide `time`. Use your `running_softmax`,
+and skip the tiles that are wholly masked. The check watches every tensor that you make. One as
+large as `q` or the output is fine, but none may be `time` by `time`, so the mask must come in tiles
+too.
 """
 
 
@@ -687,9 +689,10 @@ none, and never the last token.
 | `reader.truncate(length)` | Nothing. It forgets all but its first `length` tokens. |
 
 Each round asks for one draft, and makes one pass. It judges the draft's tokens in order, by your
-`accept_draft`, and ends at the first replacement. If there is none, the pass has already paid for one more
-token, so draw that with `dice.draw`. The reader must forget the tokens that were turned down, and read no
-kept token twice. Let the last round run over, and cut the text afterwards.
+`accept_draft`, and ends at the first replacement, which always differs from the drafted token. If
+there is none, the pass has already paid for one more token, so draw that with `dice.draw`. The
+reader must forget the tokens that were turned down, and read no kept token twice. Let the last
+round run over, and cut the text afterwards.
 """
 
 

@@ -342,7 +342,8 @@ of `(chosen, rejected)`, each a tensor of ids, `(batch, time)`. Go through the l
 times. Take one step of the optimizer on each batch, and then `yield` its loss, from before the
 step, as a float. Use no clipping and no schedule.
 
-You are given no second model. The reference is `policy` as it stands before the first step.
+You are given no second model. The reference is `policy` as it stands before the first step. You may
+copy it, but there is a way that needs no copy.
 """
 
 
@@ -589,7 +590,7 @@ for row in sums.careless(example.repeat(6, 1)):
 teachers_score = sums.marks(sums.careless(exam)[:, None], verify).mean().item()
 print(f"the teacher is right on {teachers_score:.0%} of the exam")
 
-# %% [markdown] slide="< A pupil of this + But wrong attempts + So we can sample | Write majority_vote + Return the commonest | An attempt that gave up + On a tie"
+# %% [markdown] slide="< A pupil of this + But wrong attempts + So we can sample | Write majority_vote + Return the commonest | An attempt that gave up + Of answers that tie"
 r"""
 A pupil of this teacher will slip too. But wrong attempts scatter over nine answers, while right
 ones agree. So we can sample several, and take a **vote**, which needs no verifier.
@@ -597,8 +598,8 @@ ones agree. So we can sample several, and take a **vote**, which needs no verifi
 ### Exercise 6: the vote
 
 Write `majority_vote(attempts)`, for a list of written strings. Return the commonest answer, as a
-string of one character. An attempt that gave up has no vote. On a tie, the answer that appeared
-first wins. If nobody answered, return `"."`. `Counter` is imported.
+string of one character. An attempt that gave up has no vote. Of answers that tie, the one that comes
+first in the list wins. If nobody answered, return `"."`. `Counter` is imported.
 """
 
 

@@ -513,7 +513,8 @@ r"""
 
 Write the module `MixtureOfExperts(experts, d_model, k)`. It is handed a list of modules, each of
 which maps `(rows, d_model)` to the same shape, even when there are no rows. Keep them as
-`self.experts`, and make `self.router`, a linear layer with no bias.
+`self.experts`, with their weights among your module's parameters, and make `self.router`, a linear
+layer with no bias.
 
 `forward` takes `(batch, time, d_model)`, and returns each token's mix of its experts' results, in
 the same shape. It also leaves the router's scores in `self.scores`, as `(batch * time, experts)`,
@@ -734,9 +735,9 @@ gradients that are there, and it also frees that piece's memory. The optimizer s
 
 ### Exercise 9: find the bug
 
-`accumulate(model, batches)` is given a list of batches of windows, which may differ in both number
-and length. It should leave in the model the gradient of the mean loss over all their targets. The
-version below passed its author's test, which cut a batch in half. Mend it.
+`accumulate(model, batches)` is given a list of batches of windows, which may differ in how many
+windows they hold and in how long those are. It should leave in the model the gradient of the mean loss
+over all their targets. The version below passed its author's test, which cut a batch in half. Mend it.
 """
 
 

@@ -1,7 +1,7 @@
 """The diagrams of the lab on fine-tuning."""
 
 from utils.viz.canvas import CELL, Box, Canvas, made_up, shades
-from utils.viz.style import ATTENTION, HEAD, MUTED, Picture, styled
+from utils.viz.style import ATTENTION, HEAD, MUTED, Picture, styled, tint
 
 
 @styled
@@ -41,7 +41,7 @@ def low_rank_adapter() -> Picture:
     x, y = matrix(0.5, upper, side, 1, MUTED), matrix(7.1, upper, side, 1, MUTED)
     base = matrix(3.3, upper, side, side, MUTED)
     a, narrow = matrix(2.2, lower, 2, side, ATTENTION), matrix(3.5, lower, 2, 1, MUTED)
-    b = c.grid(4.4, lower, [["#f4f8fb"] * 2] * side, ATTENTION, cell)
+    b = c.grid(4.4, lower, [[tint(ATTENTION, 0.3)] * 2] * side, ATTENTION, cell)
     scale, add = c.box(5.4, lower, 0.8, CELL, "× scale"), c.operator(6.3, upper)
     c.chain(x, base, add, y)
     c.dot(1.1, upper)

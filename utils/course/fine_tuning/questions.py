@@ -4,7 +4,7 @@ from utils.checker.question import Option, Question
 
 BASE_REPLY = Question(
     "tuning_base_reply",
-    "A model has been trained only to predict web pages and books. It is given the text `Name the "
+    "A model has been trained only to predict web pages and code. It is given the text `Name the "
     "capital of Peru.` and room for twenty tokens. What does it write?",
     [
         Option(
@@ -29,7 +29,7 @@ BASE_REPLY = Question(
 WITHOUT_THE_MASK = Question(
     "tuning_without_the_mask",
     "You fine-tune on short answers to longer questions, and count the loss at every token of "
-    "each example, the question's too. What goes wrong?",
+    "each example, the question's too. What changes?",
     [
         Option(
             "Most of the effort goes into guessing the questions",

@@ -28,7 +28,7 @@ def llama_plan() -> Picture:
         "Four columns. Llama: embed_tokens, layers, norm, and a product with the same token "
         "table. LlamaLayer: a residual stream with two branches, input_layernorm then self_attn, "
         "and post_attention_layernorm then mlp. LlamaAttention: q_proj, k_proj and v_proj side by "
-        "side, of which queries and keys are rotated and keys and values repeated, then causal "
+        "side, of which queries and keys are rotated and keys and values copied, then causal "
         "attention and o_proj. LlamaMLP: gate_proj through SiLU, times up_proj, then down_proj.",
     )
 
@@ -77,8 +77,8 @@ def _attention(c: Canvas, x: float) -> None:
     attend = c.box(x, 2.0, 2.4, CELL, "causal attention, head by head")
     for at, name, steps in (
         (x - 0.85, "q_proj", {3.25: "rotate"}),
-        (x, "k_proj", {3.25: "rotate", 2.65: "repeat"}),
-        (x + 0.85, "v_proj", {2.65: "repeat"}),
+        (x, "k_proj", {3.25: "rotate", 2.65: "copy"}),
+        (x + 0.85, "v_proj", {2.65: "copy"}),
     ):
         projection = c.box(at, 3.85, 0.7, CELL, name, ATTENTION)
         c.arrow(start.top, (x, 4.25), (at, 4.25), projection.bottom)

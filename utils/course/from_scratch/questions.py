@@ -117,7 +117,7 @@ WHAT_HELPS = Question(
 WHAT_A_FOLDER_HOLDS = Question(
     "llama_folder",
     "You change your Llama so that its rotation pairs neighbouring features, and train it afresh. "
-    "Its weights and config are written in the hub's layout, unchecked. What does another program "
+    "You write its weights and config into a model's folder by hand. What does another program "
     "do with them?",
     [
         Option(
