@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from utils.classroom.wording import count
 from utils.cli.options import Device, File
 from utils.files import typed_path
 
@@ -68,7 +69,7 @@ def train(
         raise typer.Exit(130) from None
     print(
         f"Saved {out}: validation loss {run.validation_loss:.4f} "
-        f"after {run.step:,} steps in {run.elapsed:.0f} s."
+        f"after {count(run.step, 'step')} in {run.elapsed:.0f} s."
         + (f" That is {run.bits_per_byte:.3f} bits a byte." if run.bits_per_byte else "")
     )
 

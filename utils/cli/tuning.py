@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from utils.classroom.wording import count
 from utils.cli.options import Device, File
 
 
@@ -60,7 +61,7 @@ def finetune(
         print(str(stop) or "Stopped before training began.", file=sys.stderr)
         raise typer.Exit(130) from None
     print(report.report(run))
-    print(f"\nSaved {out}, after {run.step:,} steps in {run.elapsed:.0f} s.")
+    print(f"\nSaved {out}, after {count(run.step, 'step')} in {run.elapsed:.0f} s.")
     print(f"Next: course chat --model {shlex.quote(out.as_posix())}")
 
 

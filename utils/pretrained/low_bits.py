@@ -101,6 +101,8 @@ class Bagged8(Matrix):
     A product is a weighted sum of the matrix's columns, and PyTorch has a quick kernel for a
     weighted sum of the rows of an 8-bit table, an "embedding bag". So each block's stretch of each
     column is one row of such a table: its codes, then its own scale and offset in 8 bytes.
+
+    fbgemm's integer kernel is quicker for a draft, but slower for one token, and deprecated.
     """
 
     block = 96  # sums, which just fit in AVX2's registers

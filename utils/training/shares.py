@@ -1,7 +1,8 @@
 """One process's share of a batch.
 
 Every process draws the whole batch and the whole of each dropout mask, from the same seed, and
-keeps its own rows. So a step is the same step, however many processes take it.
+keeps its own rows. So a step is the same step, however many processes take it. For that, any
+random draw in a model must go through an `nn.Dropout`, with the batch as its first axis.
 """
 
 from collections.abc import Callable, Iterator

@@ -157,6 +157,7 @@ def optimizers_for(model: EncoderDecoder, recipe: Recipe) -> list[torch.optim.Op
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]
     return [
+        # The usual five steps of orthogonalising would take a quarter of the time.
         Muon(matrices, recipe.matrix_rate, 0.9, recipe.weight_decay, steps=3),
         torch.optim.AdamW(others, recipe.table_rate, betas=(0.9, 0.98), fused=True),
     ]
