@@ -4,6 +4,7 @@ python start.py [DIR] [--no-open]       open JupyterLab on your own copy of the 
 python start.py COMMAND [ARGS]          run `course COMMAND`, such as progress or train
 python start.py test [--all] [ARGS]     run the tests; ARGS go to pytest
 
+--no-open only sets up: it makes your copy of the lessons, and starts no JupyterLab.
 --all adds the labs, the hub models (a download of 2.1 GB), the browser, JupyterHub and the wheel.
 --notebook SUBJECT tests one folder of utils/course alone.
 """

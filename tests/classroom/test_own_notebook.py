@@ -58,7 +58,7 @@ def test_an_instructors_notebook_is_built_checked_and_graded(tmp_path):
     assert "Not started: energy_scaled" in shown and "That is how its length grows." in shown
     progress = course("progress", "export/ben")
     assert re.search(r"mean_square +wrong \(summed\)", progress)
-    assert re.search(r"Questions: 1 of 1 answered.*\n +energy_scaled +wrong \(length\)", progress)
+    assert re.search(r"0 of 1 question right\n +energy_scaled +wrong \(length\)", progress)
     shutil.move(tmp_path / "elsewhere", folder)
 
     (kept,) = lab.parents[1].glob(".notebooks/*/exercises.py")

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from tests.helpers.notebooks import add_cells, lesson_in, solved_workspace
 from utils import hint
-from utils.checker.catalogue import all_exercises
-from utils.checker.manifest import manifest_of
+from utils.checker.catalogue import all_exercises, exercises_of
+from utils.checker.manifest import manifest_of, manifests
 from utils.classroom.progress import report
 from utils.classroom.workspace import course_root, find_workspace, make_workspace
 from utils.cli import app
@@ -37,7 +37,7 @@ def few_lessons(monkeypatch):
 
 
 def total():
-    return sum(not exercise.challenge for exercise in all_exercises())
+    return sum(len(exercises_of(name)) for name, m in manifests().items() if not m.is_lab)
 
 
 def course(*arguments):
@@ -154,6 +154,7 @@ def test_progress_among_the_solutions_reports_the_learners_own_stubs(tmp_path, m
     text = course("progress")
     assert len(re.findall(r"^  \w+ +not started$", text, re.M)) == total()
     assert len(re.findall(r"^  Challenge, \w+: not started$", text, re.M)) == 6
+    assert "\nlabs/vision.ipynb: not started\nlabs/" in text
     assert text.endswith("Next: write encode in 6.1_architecture.ipynb, and save it.\n")
 
 
@@ -252,6 +253,22 @@ def test_progress_names_the_one_wrong_answer_and_what_to_do(tmp_path):
     assert not list(tmp_path.glob("*.safetensors"))
 
 
+def test_after_the_lessons_a_lab_is_a_choice_until_it_is_begun(tmp_path, monkeypatch):
+    few = [*map(manifest_of, ["6.1", "vision", "scaling"])]
+    monkeypatch.setattr("utils.checker.manifest._known", few)
+    make_workspace(tmp_path)
+    shutil.copy(lesson_in(tmp_path / "solutions", "6.1"), tmp_path)
+    (tmp_path / "labs/scaling.ipynb").unlink()
+    text = report(tmp_path)
+    assert re.search(r"\n  (\d) of \1 predictions made\n  (\d) of \2 questions right\n", text)
+    assert f"\n{total()} of {total()} exercises done in the lessons.\n0 of " in text
+    assert "Next: you have finished the lessons" in text and "course export" in text
+
+    first = exercises_of("vision")[0]
+    add_cells(tmp_path / "labs/vision.ipynb", f"def {first.name}(*_):\n    return 0")
+    assert f"Next: mend {first.id} in labs/vision.ipynb" in report(tmp_path)
+
+
 def workspace_with_6_2_solved(folder):
     make_workspace(folder)
     return Path(shutil.copy(lesson_in(folder / "solutions", "6.2"), folder))
@@ -277,7 +294,10 @@ def test_a_lost_lesson_stays_in_the_total_and_the_advice_brings_it_back(
         shutil.copy(lesson, folder / f".ipynb_checkpoints/{lesson.stem}-checkpoint.ipynb")
     lesson.write_bytes(lesson.read_bytes()[:5000]) if damaged else lesson.unlink()
     text = report(folder)
-    assert f"\n0 of {total()} exercises done.\nNext: get 6.1_architecture.ipynb back" in text
+    assert (
+        f"\n0 of {total()} exercises done in the lessons.\nNext: get 6.1_architecture.ipynb back"
+        in text
+    )
     advice = text.partition(f"{lesson.name}: 0 of 7 done\n")[2].splitlines()[0]
     if "Move it out" in advice:
         lesson.rename(tmp_path / lesson.name)
