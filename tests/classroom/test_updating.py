@@ -241,6 +241,14 @@ def test_a_solved_copy_gets_the_new_outputs_and_keeps_a_readers_note(tmp_path):
     assert read(path)["cells"] == [*fresh, note]
 
 
+def test_a_solved_copy_in_a_lessons_place_keeps_its_solutions(tmp_path):
+    make_workspace(tmp_path)
+    path = shutil.copy(tmp_path / "solutions" / LESSON.path, tmp_path / LESSON.path)
+    before = path.read_bytes()
+    assert not update_notice(tmp_path) and not update_workspace(tmp_path).changed
+    assert path.read_bytes() == before
+
+
 def as_saved_by(editor, notebook):
     cells = notebook["cells"]
     if editor == "one that drops ids":

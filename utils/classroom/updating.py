@@ -151,7 +151,8 @@ def _read(path: Path, workspace: Path) -> _Copy | None:
         code = "\n".join(text_of(cell) for cell in cells if cell["cell_type"] == "code")
     except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
         raise ValueError("it is not a notebook, or is damaged") from None
-    solved = "solutions" in path.relative_to(workspace).parts
+    # A solved copy that lies among the lessons must not have its solutions taken for old stubs.
+    solved = "solutions" in {*path.relative_to(workspace).parts, *map(id_of, cells[:1])}
     opened = re.findall(r"""begin_lesson\(\s*["']([\w.-]+)""", code)
     for name, manifest in manifests().items():
         if (
