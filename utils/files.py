@@ -1,5 +1,6 @@
 """Finding files, and writing or moving them so that a failure cannot leave half."""
 
+import errno
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -48,6 +49,11 @@ def written_whole(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def is_full(error: Exception) -> bool:
+    """Say whether there was no room to write, which is no fault of the file being read."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def move_all(moves: Sequence[tuple[Path, Path]]) -> None:

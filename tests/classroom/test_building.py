@@ -1,5 +1,7 @@
 """The builder, which keeps the generated notebooks true."""
 
+import os
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -104,6 +106,23 @@ def test_a_widget_is_stored_as_its_still_alone_and_compares_under_nbval(toy, sou
     assert "<b>49</b>" in cell.outputs[-1].data["text/html"]
     done = nbval(solution)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.extra
+@pytest.mark.notebook
+@pytest.mark.skipif(os.name == "nt", reason="A cell cannot send Ctrl-C there.")
+def test_ctrl_c_ends_a_build_quietly_and_writes_nothing(source, tmp_path):
+    source.write_text("# %%\nimport os, time\nos.kill(os.getppid(), 2)\ntime.sleep(600)")
+    (tmp_path / "notebook.toml").write_text(
+        'name="a"\ntitle="A"\nkind="lab"\norder=9\nexercises=[]'
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "utils.cli", "build", "--notebooks", tmp_path],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        capture_output=True,
+    )
+    assert done.returncode == 130 and b"Traceback" not in done.stderr
+    assert not [*tmp_path.rglob("*.ipynb")]
 
 
 def test_a_solution_that_a_merge_has_broken_is_stale(toy, source, tmp_path):

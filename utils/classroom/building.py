@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-import tempfile
+import subprocess
 from pathlib import Path
 
 import nbformat
@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from utils.checker.manifest import KEPT, Manifest, manifests
 from utils.checker.sealing.checksums import Files
+from utils.classroom.delivery import scratch_folder
 from utils.classroom.editions import OFFER
 from utils.classroom.handouts import handout_folder, has_current_cases, make_handout, mirror
 from utils.classroom.notebooks import as_text, lesson_notebook, solution_notebook
@@ -174,19 +175,19 @@ def _execute(notebook: Manifest, handout: Files) -> NotebookNode:
 def _run(notebook: Manifest, copy: NotebookNode, handout: Files, label: str) -> None:
     """Give a copy of the notebook its outputs, in a workspace of its own."""
     with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        scratch_folder("build") as scratch,
         tqdm(total=len(copy.cells), desc=notebook.file, unit="cell", mininterval=2) as bar,
     ):
         # Later lessons read their earlier answers from the solutions beside them.
         for other in (other for other in manifests().values() if not other.sealed):
             # A wheel has the solutions, and not their sources.
             text = as_text(solution_notebook(other.source)) if other.source.exists() else None
-            Path(scratch, other.solution.name).write_bytes(
+            (scratch / other.solution.name).write_bytes(
                 text.encode() if text else other.solution.read_bytes()
             )
-            keep_for_kernels(other, Path(scratch))
+            keep_for_kernels(other, scratch)
         if handout:
-            mirror(handout, Path(scratch, KEPT, notebook.folder.name))
+            mirror(handout, scratch / KEPT / notebook.folder.name)
         client = NotebookClient(
             copy,
             timeout=CELL_SECONDS,
@@ -196,11 +197,15 @@ def _run(notebook: Manifest, copy: NotebookNode, handout: Files, label: str) -> 
             record_timing=False,
             coalesce_streams=True,
             store_widget_state=False,
-            resources={"metadata": {"path": scratch}},
-            on_cell_start=lambda **_: bar.update(),
+            resources={"metadata": {"path": str(scratch)}},
         )
         try:
-            client.execute(env=os.environ | {"COURSE_DEVICE": "cpu"})
+            # On Ctrl-C, `client.execute` would fail an assertion, and the kernel logs a traceback.
+            variables = os.environ | {"COURSE_DEVICE": "cpu"}
+            with client.setup_kernel(env=variables, stderr=subprocess.DEVNULL):
+                for index, cell in enumerate(copy.cells):
+                    bar.update()
+                    client.execute_cell(cell, index, client.code_cells_executed + 1)
         except (CellExecutionError, CellTimeoutError, RuntimeError) as error:
             # RuntimeError means that no kernel could be started.
             plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))

@@ -4,11 +4,12 @@ import errno
 import hashlib
 import json
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from utils.files import move_all
+from utils.files import is_full, move_all
 
 _RECORD = ".{}.json"  # each file that the command wrote, with its digest
 _STAGE = ".{}.partial"
@@ -51,6 +52,23 @@ def stage_in(out: Path, command: str) -> Iterator[Path]:
         with suppress(OSError):
             for path in missing:
                 path.rmdir()
+
+
+@contextmanager
+def scratch_folder(command: str) -> Iterator[Path]:
+    """Yield a folder in the system's temporary one, which is named if it fills up."""
+    try:
+        with tempfile.TemporaryDirectory(
+            prefix=f"course-{command}-", ignore_cleanup_errors=True
+        ) as path:
+            yield Path(path)
+    except OSError as error:
+        if not is_full(error):
+            raise
+        raise OSError(
+            f"The temporary folder {tempfile.gettempdir()} is full: make room there, or name "
+            "another in the variable TMPDIR."
+        ) from None
 
 
 def _require_nothing_to_lose(out: Path, command: str) -> None:

@@ -1,6 +1,5 @@
 """What several commands share: their options, their extras, and how an error is put."""
 
-import errno
 import os
 import shlex
 import subprocess
@@ -12,7 +11,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from utils.files import typed_path
+from utils.files import is_full, typed_path
 
 File = partial(Option, metavar="FILE", parser=typed_path)
 Workspace = Annotated[
@@ -45,6 +44,6 @@ def sentence(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         # The operating system's own errors name no remedy, so add one.
         return f"{error.filename} cannot be used ({error.strerror}): check it, or use another."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_full(error):
         return "The disk is full: make room, and run the command again."
     return str(error)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from utils.checker.catalogue import exercises_of
 from utils.checker.manifest import manifests
+from utils.classroom.delivery import scratch_folder
 from utils.classroom.grading import results
 from utils.classroom.grading.assignment import Assignment, Terms, read_assignment
 from utils.classroom.grading.confinement import confinement_note
@@ -56,7 +57,7 @@ def grade_class(
     results.require_room(out)
     private = filter(None, [submissions, out, assignment_file, gradebook_file])
     limits = replace(limits or Limits(), private=tuple(private))
-    with results.scratch_folder() as work:
+    with scratch_folder("grade") as work:
         reading = read_layout(list_files(submissions, work, skip=out), submissions.resolve().name)
         if not reading.students:
             raise ValueError(

@@ -4,7 +4,6 @@ Nothing is ever unpacked under the name that an archive gives it, so no path can
 """
 
 import codecs
-import errno
 import hashlib
 import io
 import json
@@ -35,6 +34,7 @@ from utils.checker.loader import (
 )
 from utils.checker.manifest import Manifest, manifests
 from utils.classroom.editions import handed_out, is_old
+from utils.files import is_full
 
 GRADESCOPE_LIST = "submission_metadata.yml"
 MAX_ZIP_BYTES = 500_000_000  # for a student's own zip, packed or unpacked, with any zips inside it
@@ -89,11 +89,6 @@ def list_files(export: Path, store: Path, skip: Path) -> list[File]:
             f"{export} is neither a folder nor a readable zip ({error}): "
             "download it again, or put it in a folder."
         ) from None
-
-
-def is_full(error: Exception) -> bool:
-    """Say whether there was no room to write, which is no fault of the file being read."""
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @cache

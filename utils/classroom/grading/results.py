@@ -3,35 +3,15 @@
 import errno
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from utils.classroom.delivery import stage_in
-from utils.classroom.grading.files import is_full
 from utils.files import move_all
 
 FEEDBACK, CLASS_PAGE, GRADES, SIMILAR = "feedback", "class.html", "grades.csv", "similar.csv"
 UPLOAD, FEEDBACK_ZIP = "upload.csv", "feedback.zip"
 _FILES = (CLASS_PAGE, SIMILAR, UPLOAD, FEEDBACK_ZIP, GRADES)
 _SPARE_BYTES = 5_000_000  # in the scratch folder: several times what the workers' logs take
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(
-            prefix="course-grade-", ignore_cleanup_errors=True
-        ) as path:
-            yield Path(path)
-    except OSError as error:
-        if not is_full(error):
-            raise
-        raise OSError(
-            f"The temporary folder {tempfile.gettempdir()} is full: make room there, or name "
-            "another in the variable TMPDIR."
-        ) from None
 
 
 def require_spare_room(work: Path) -> None:

@@ -1,7 +1,6 @@
 """A bank of questions as a QTI package for Canvas, by way of text2qti's own plain format."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,15 +8,16 @@ from text2qti.config import Config
 from text2qti.qti import QTI
 from text2qti.quiz import Quiz
 
+from utils.classroom.delivery import scratch_folder
 from utils.classroom.kit.banks import Bank, Item, Variant
 
 
 def canvas_zip(bank: Bank) -> bytes:
     """Return one quiz, in which each question's variants are a group that one is picked from."""
     lines = [f"Quiz title: {bank.title}", "Shuffle answers: true"]
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder("kit") as scratch:
         for item in bank.items:
-            context = _context(item, Path(scratch))
+            context = _context(item, scratch)
             asked = [line for variant in item.variants for line in _question(variant, context)]
             lines += ["GROUP", "pick: 1", *asked, "END_GROUP"] if item.variants[1:] else asked
         package = QTI(Quiz("\n".join(lines), config=Config()))
