@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from utils.cli.options import File, require_extra, typed_path
+from utils.cli.options import File, require_extra
+from utils.files import typed_path, write_whole
 
 
 def export(
@@ -40,7 +41,6 @@ def export(
 def _program(source: str | None, out: Path) -> None:
     from utils.classroom.workspace import GRADED, find_workspace
     from utils.course.exporting import export
-    from utils.files import write_whole
 
     if out.stem in {*sys.stdlib_module_names, "torch", "utils"}:
         raise ValueError(
