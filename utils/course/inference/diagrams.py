@@ -1,7 +1,7 @@
 """The diagrams of the lab on inference: attention in tiles, and one round of drafting."""
 
 from utils.viz.canvas import Canvas
-from utils.viz.style import ATTENTION, EMBEDDING, FAINT, HEAD, MUTED, Picture, styled, tint
+from utils.viz.style import ATTENTION, EMBEDDING, FAINT, HEAD, Picture, styled, tint
 
 
 @styled
@@ -32,10 +32,10 @@ def attention_in_tiles() -> Picture:
     for row, (words, colour) in enumerate(key.items()):
         c.grid(3.7, 0.45 + 0.27 * row, [[colour]], ATTENTION, cell)
         c.text(3.9, 0.45 + 0.27 * row, words, 10, ha="left")
-    steps = [
-        c.box(x, 2.15, 0.85, 0.55, f"tile {n}", colour)
-        for n, (x, colour) in enumerate([(4.0, ATTENTION), (5.3, HEAD), (6.6, MUTED)], 1)
-    ]
+    steps = [c.box(4.0, 2.15, 0.85, 0.55, "tile 1", ATTENTION)]
+    steps += [c.box(5.3, 2.15, 0.85, 0.55, "tile 2", HEAD)]
+    steps += [c.frame(6.175, 1.875, 7.025, 2.425, ATTENTION)]
+    c.text(6.6, 2.15, "tile 3")
     c.chain(*steps, c.box(7.9, 2.15, 0.85, 0.55, "divide", EMBEDDING))
     c.text(5.95, 2.8, "along a row of tiles, each hands on: top, total, weighted", 10)
     return c.picture(
