@@ -85,16 +85,20 @@ def test_the_help_says_what_the_model_is_poor_at(course):
         ),
         ([], CAFE.encode("latin-1"), "not UTF-8"),
         ([], DOG.encode("utf-16-le"), "not UTF-8"),
-        ([], b"\n" * 10_000_001, "over the limit of 10 MB"),
         (["--beam", 0, DOG], b"", "between 1 and 256"),
         (["--beam", 10**9, DOG], b"", "between 1 and 256"),
         (["--model", "absent", DOG], b"", "no checkpoint file"),
     ],
-    ids=["long", "latin-1", "utf-16", "huge", "no beam", "huge beam", "no model"],
+    ids=["long", "latin-1", "utf-16", "no beam", "huge beam", "no model"],
 )
 def test_bad_input_gets_one_sentence(course, arguments, stdin, phrase):
     message, output = course(*arguments, stdin=stdin)
     assert phrase in message and "\n" not in message and not output
+
+
+def test_input_has_the_limit_of_any_other_text(course):
+    message, output = course(stdin=b"\n" * 100_000_001)
+    assert "over the limit of 100 MB" in message and not output
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import BinaryIO
 
 from utils.checkpoints import ASSETS
-from utils.data.text import decode_text, require_size
+from utils.data.text import MAX_TEXT_BYTES, decode_text, require_size
 from utils.model import EncoderDecoder
 from utils.modes import evaluating
 from utils.threads import sharing_cores
@@ -16,7 +16,6 @@ from utils.translation.search import ALPHA, beam_search, greedy_search
 
 TRANSLATOR_MODEL = ASSETS / "translator.safetensors"
 ROWS = 256  # hypotheses decoded at once, which bounds the memory; also the widest beam
-MAX_BYTES = 10_000_000  # of the command's input, all of which is read before any is translated
 MAX_ALPHA = 10  # far past any that is useful, and well short of overflow
 
 
@@ -72,8 +71,8 @@ def translate(
 
 def read_lines(stream: BinaryIO) -> list[str]:
     """Return the lines of UTF-8 text, whichever system's line ends it has."""
-    raw = stream.read(MAX_BYTES + 1)
-    require_size("The input", len(raw), MAX_BYTES)
+    raw = stream.read(MAX_TEXT_BYTES + 1)
+    require_size("The input", len(raw), MAX_TEXT_BYTES)
     text = decode_text(raw, "The input")
     # Not splitlines, which also breaks at form feeds and the like, and would shift the lines.
     return text.removesuffix("\n").split("\n") if text else []
