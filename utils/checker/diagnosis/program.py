@@ -84,7 +84,8 @@ class Program:
             return None
         is_harmless = not any(reaches_outside(tree, self.globals) for tree in trees)
         own = self._learners_own(trees, supplied)
-        self.functions, self.lines = ([*compress(of, own)] for of in (self.functions, self.lines))
+        self.functions = [*compress(self.functions, own)]
+        self.lines = [*compress(self.lines, own)]
         draft = Draft(tuple(compress(trees, own)))
         if is_harmless:
             self.globals |= {GUARD: self.guard} | {LENT + n: v for n, v in LIBRARIES.items()}
