@@ -1,8 +1,8 @@
 """How often the checker points at the faulty line, and how long that takes.
 
-Run `python benchmarks/tutor.py [development|fresh]` on an otherwise idle machine. The answers in
-benchmarks/answers were written, and their faulty lines labelled, by a language model that had
-only the lessons' text.
+Run `python benchmarks/tutor.py [development|fresh|labs]` on an otherwise idle machine. The answers
+in benchmarks/answers were written, and their faulty lines labelled, by a language model that had
+only the notebooks' text.
 """
 
 import argparse

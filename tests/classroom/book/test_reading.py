@@ -75,13 +75,14 @@ def page(browser_and_address):
 
 
 def test_every_page_fits_a_phone_and_has_its_mathematics_set(site, page):
-    page.set_viewport_size({"width": 390, "height": 800})
     formulas = 0
     for path in sorted(site.rglob("*.html")):
         page.goto(path.relative_to(site).as_posix())
         page.evaluate("window.MathJax?.startup?.promise")
         page.locator("article details").evaluate_all("all => all.forEach(d => d.open = true)")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390, path.name
+        for width in (320, 360, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") == width, path.name
         assert not page.locator("mjx-merror, .math:not(:has(mjx-container))").count(), path.name
         formulas += page.locator("mjx-container").count()
     assert formulas > 100
