@@ -95,6 +95,7 @@ def test_a_solution_runs_on_a_pretend_gpu(notebook, real_data, hub_models, tmp_p
     assert ": yours" in shown and "the reference:" not in shown
 
 
+@pytest.mark.extra
 def test_a_changed_result_fails_the_notebook(real_data, tmp_path):
     (first,) = find_notebooks(["6.1"])
     notebook = nbformat.read(first.solution, as_version=4)
@@ -109,6 +110,7 @@ def test_a_changed_result_fails_the_notebook(real_data, tmp_path):
     assert last["outputs"] and "'i' 0.065" not in str(last["outputs"])  # this run's, not the stored
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize(
     ("runner", "fault", "said"),
     [
@@ -131,6 +133,7 @@ def test_a_failure_names_its_cell_and_keeps_the_notebook(tmp_path, runner, fault
     assert first.outputs[0].text == "42\n" and not last.outputs
 
 
+@pytest.mark.extra
 def test_an_answer_marked_in_6_3_runs_during_training_in_6_6(tmp_path):
     marked = """
 unmarked = attention

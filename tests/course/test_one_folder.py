@@ -27,12 +27,14 @@ def test_a_notebook_is_named_by_its_folder_or_as_its_manifest_names_it(asked):
     assert config.option.notebook == "attention"
 
 
+@pytest.mark.extra
 def test_an_unknown_notebook_is_refused_with_the_choices():
     done = run(ROOT, "pytest", "--notebook", "atention")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert re.search(r"no notebook 'atention': choose from .*attention \(6\.3\)", done.stderr)
 
 
+@pytest.mark.extra
 def test_a_lab_gets_its_own_tests_its_share_of_the_others_and_one_quick_run():
     command = [sys.executable, "-c", COLLECT]
     env = os.environ | {"PYTEST_XDIST_WORKER": "gw0", "PYTEST_ADDOPTS": ""}  # the longest first
